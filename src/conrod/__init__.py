@@ -1,0 +1,1 @@
+"""Conrod, a deep-learning graph engine."""
