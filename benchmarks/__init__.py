@@ -1,0 +1,1 @@
+"""Conrod's benchmark set. Run it with ``python -m benchmarks``."""

@@ -1,0 +1,40 @@
+"""Seeded inputs that resemble what the benchmark models see in use."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Inputs = dict[str, NDArray[Any]]
+
+SENTENCES = (
+    "The night train left the coast an hour late and made up the time before the mountains.",
+    "Nobody expected the second half of the film to be so much better than the first.",
+    "Fold the flour in gently, then let the dough rest somewhere warm until it has doubled.",
+    "A connecting rod turns the straight stroke of a piston into the rotation of a crankshaft.",
+    "Prices rose more slowly in March, although rents and insurance kept climbing.",
+    "She repaired the old radio with a borrowed soldering iron and a great deal of patience.",
+    "Heavy rain is likely in the north tomorrow, clearing from the west by evening.",
+    "The library will stay open until midnight during the examination period.",
+    "After two dull seasons, the team finally played with some courage and imagination.",
+    "Most of the samples showed no change, but three grew twice as fast in the dark.",
+)
+
+
+def images(count: int = 1, *, size: int = 224, seed: int = 0) -> NDArray[np.float32]:
+    """Normalised noise with the 1/f spectrum and the correlated colours of photographs."""
+    rng = np.random.default_rng(seed)
+    noise = rng.standard_normal((count, 1, size, size)) + 0.4 * rng.standard_normal((count, 3, size, size))
+    frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size))
+    pixels = np.fft.irfft2(np.fft.rfft2(noise) / np.maximum(frequency, 1 / size), s=(size, size))
+    pixels /= pixels.std(axis=(1, 2, 3), keepdims=True)
+    return pixels.clip(-2.1, 2.6).astype(np.float32)  # The range of ImageNet-normalised pixels.
+
+
+def text(repository: str, *, tokens: int, seed: int = 0) -> Inputs:
+    """English prose, cut to `tokens` tokens by the tokenizer of a model on the hub."""
+    from transformers import AutoTokenizer
+
+    passage = " ".join(np.random.default_rng(seed).choice(SENTENCES, size=tokens))
+    encoded = AutoTokenizer.from_pretrained(repository)([passage], truncation=True, max_length=tokens)
+    return {name: np.array(encoded[name], dtype=np.int64) for name in ("input_ids", "attention_mask")}
