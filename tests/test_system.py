@@ -237,9 +237,10 @@ def test_pause_and_resume():
 def test_a_child_dies_with_its_parent():
     # The child shares the pipe that is read here, so were it to live, its word would arrive.
     source = """
-import subprocess
+import subprocess, sys
 from conrod import system
-subprocess.Popen(["sh", "-c", "sleep 20 >/dev/null 2>&1; echo survived"], preexec_fn=system.die_with_parent)
+command = [sys.executable, "-c", "import time; time.sleep(20); print('survived')"]
+subprocess.Popen(command, preexec_fn=system.die_with_parent)
 """
     assert run_python(source) == ""
 

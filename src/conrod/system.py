@@ -215,9 +215,15 @@ def map_file(fd: int, offset: int, size: int) -> Pages:
 
 
 def executable_pages(code: bytes) -> Pages:
-    """A copy of `code` that can be run. It is never writable and executable at once."""
+    """A copy of `code` that can be run."""
     pages = allocate_pages(len(code))
     pages.view[:] = code
+    make_executable(pages)
+    return pages
+
+
+def make_executable(pages: Pages) -> None:
+    """Trade the right to write these pages for the right to run them."""
     pages.view = pages.view.toreadonly()
     if _libc.mprotect(pages.address, pages.size, mmap.PROT_READ | mmap.PROT_EXEC):
         raise DeviceError(f"this system does not let Conrod run the code that it generates: {_last_error()}")
@@ -226,7 +232,6 @@ def executable_pages(code: bytes) -> Pages:
         with suppress(OSError):
             clear_cache = ctypes.CDLL("libgcc_s.so.1")["__clear_cache"]
             clear_cache(ctypes.c_void_p(pages.address), ctypes.c_void_p(pages.address + pages.size))
-    return pages
 
 
 def release_free_memory() -> None:
