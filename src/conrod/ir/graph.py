@@ -1,0 +1,133 @@
+"""The graph: an ordered list of nodes in SSA form, with use lists."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from conrod.ir import sizes
+from conrod.ir.guards import Guards
+from conrod.ir.sizes import Bindings, Shape, Size, SizeExpr
+from conrod.ir.types import Array, DType, TensorType
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """An operator with its attributes. Equal operators on equal inputs give equal results."""
+
+    @abstractmethod
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        """The result's type. Raises `ModelError` for inputs that can never fit."""
+
+    @abstractmethod
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        """The result by NumPy, of an operator that is bound. The caller rounds it to its type."""
+
+    def flops(self, inputs: Sequence[TensorType], result: TensorType) -> Size:
+        """Arithmetic operations by the textbook algorithm, a multiply-add counting as two."""
+        return 0
+
+    def bind(self, bindings: Bindings) -> Self:
+        """This operator with every symbolic attribute replaced by its value."""
+        bound: Self = _bind(self, bindings)
+        return bound
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor: a constant if it has `data`, a node's result if it has a `producer`, else an input."""
+
+    type: TensorType
+    name: str = ""
+    data: Array | None = field(default=None, repr=False)
+    producer: Node | None = field(default=None, repr=False)
+    # An ordered set, so that every walk over a graph is repeatable.
+    users: dict[Node, None] = field(default_factory=dict, repr=False)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def op(self) -> Op | None:
+        return self.producer.op if self.producer else None
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.producer.inputs if self.producer else ()
+
+
+class Node:
+    """One application of an operator. `sources` names the source model's nodes that it stands for."""
+
+    def __init__(self, op: Op, inputs: Sequence[Value], result: TensorType, sources: tuple[str, ...] = ()) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.output = Value(result, producer=self)
+        self.sources = sources
+        for value in self.inputs:
+            value.users[self] = None
+
+    def detach(self) -> None:
+        """Stops counting as a user of the inputs."""
+        for value in self.inputs:
+            value.users.pop(self, None)
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: dict[str, Value] = field(default_factory=dict)
+    guards: Guards = field(default_factory=Guards)
+
+    def is_output(self, value: Value) -> bool:
+        return value in self.outputs.values()
+
+    def sole_user(self, value: Value) -> Node | None:
+        """The one node that reads `value`, if nothing else can see it."""
+        return next(iter(value.users)) if len(value.users) == 1 and not self.is_output(value) else None
+
+    def replace_uses(self, old: Value, new: Value) -> None:
+        for user in old.users:
+            user.inputs = tuple(new if value is old else value for value in user.inputs)
+            new.users[user] = None
+        old.users = {}
+        if self.is_output(old):
+            self.outputs = {name: new if value is old else value for name, value in self.outputs.items()}
+
+    def remove_dead_nodes(self) -> None:
+        outputs = set(self.outputs.values())
+        kept = []
+        for node in reversed(self.nodes):
+            if node.output.users or node.output in outputs:
+                kept.append(node)
+            else:
+                node.detach()
+        self.nodes = kept[::-1]
+
+
+def _bind(attribute: Any, bindings: Bindings) -> Any:
+    if isinstance(attribute, SizeExpr):
+        return sizes.evaluate(attribute, bindings)
+    if isinstance(attribute, tuple):
+        return tuple(_bind(each, bindings) for each in attribute)
+    if dataclasses.is_dataclass(attribute) and not isinstance(attribute, type):
+        bound = {f.name: _bind(getattr(attribute, f.name), bindings) for f in dataclasses.fields(attribute)}
+        return type(attribute)(**bound)
+    return attribute

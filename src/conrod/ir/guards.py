@@ -1,0 +1,72 @@
+"""Conditions on sizes: decided while the graph is built where possible, else checked before a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from conrod.errors import ModelError
+from conrod.ir import sizes
+from conrod.ir.sizes import Bindings, Shape, Size
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Holds when `margin >= 0`. `complaint` has one `{}` for each size in `shown`."""
+
+    margin: Size
+    complaint: str
+    shown: tuple[Size, ...]
+    source: str = ""
+
+    def explain(self, bindings: Bindings) -> str:
+        text = self.complaint.format(*sizes.evaluate_shape(self.shown, bindings))
+        return f"{text} (at node {self.source!r})" if self.source else text
+
+
+class Guards:
+    """The conditions that a graph puts on its input sizes, in the order in which they arose."""
+
+    def __init__(self) -> None:
+        self._by_margin: dict[Size, Guard] = {}
+        self.source = ""
+
+    def __iter__(self) -> Iterator[Guard]:
+        return iter(self._by_margin.values())
+
+    def require(self, margin: Size, complaint: str, *shown: Size) -> None:
+        low, high = sizes.bounds(margin)
+        if high < 0:
+            raise ModelError(complaint.format(*shown))
+        if low < 0:
+            self._by_margin.setdefault(margin, Guard(margin, complaint, shown, self.source))
+
+    def equal(self, a: Size, b: Size, complaint: str) -> Size:
+        """Requires `a == b`, and returns the simpler of the two."""
+        self.require(_equality(a, b), complaint, a, b)
+        return b if isinstance(b, int) else a
+
+    def broadcast(self, shapes: Sequence[Shape]) -> Shape:
+        """The shape that `shapes` broadcast to, by NumPy's rules."""
+        rank = max(map(len, shapes), default=0)
+        aligned = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+        return tuple(reduce(self._broadcast_axis, axis) for axis in zip(*aligned, strict=True))
+
+    def broadcasts_to(self, shape: Shape, target: Shape) -> None:
+        if len(shape) > len(target):
+            raise ModelError(f"a tensor of rank {len(shape)} does not broadcast to rank {len(target)}")
+        for size, wanted in zip(reversed(shape), reversed(target), strict=False):
+            if size not in (1, wanted):
+                margin = sizes.maximum(_equality(size, wanted), _equality(size, 1))
+                self.require(margin, "an axis of size {} does not broadcast to size {}", size, wanted)
+
+    def _broadcast_axis(self, a: Size, b: Size) -> Size:
+        if a not in (1, b) and b != 1:
+            margin = reduce(sizes.maximum, (_equality(a, b), _equality(a, 1), _equality(b, 1)))
+            self.require(margin, "axes of sizes {} and {} do not broadcast", a, b)
+        return sizes.broadcast(a, b)
+
+
+def _equality(a: Size, b: Size) -> Size:
+    return sizes.minimum(a - b, b - a)

@@ -1,0 +1,299 @@
+"""Symbolic sizes.
+
+A size is an integer or a polynomial whose variables are *atoms*: symbols, and the few
+operations that polynomials cannot express. The polynomial is kept in a normal form, so `==`
+means "provably equal". Sizes that differ as expressions may still be equal at run time.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Literal, TypeAlias
+
+LARGEST_FREE_SIZE = 2**31 - 1
+
+Size: TypeAlias = "int | SizeExpr"
+Shape: TypeAlias = "tuple[Size, ...]"
+Bindings: TypeAlias = Mapping[str, int]
+Function: TypeAlias = Literal["floordiv", "min", "max", "broadcast"]
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size that is known only at run time, and the range in which it lies."""
+
+    name: str
+    lower: int = 0
+    upper: int = LARGEST_FREE_SIZE
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An operation on two sizes that could not be simplified away."""
+
+    function: Function
+    left: Size
+    right: Size
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = Symbol | Apply
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+@dataclass(frozen=True)
+class SizeExpr:
+    """A polynomial with at least one variable. Build it with `symbol` and arithmetic."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Size) -> Size:
+        return _polynomial((*self.terms, *_terms(other)))
+
+    def __mul__(self, other: Size) -> Size:
+        return _polynomial((m + n, a * b) for m, a in self.terms for n, b in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"whether {self} is zero is not known until run time")
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __str__(self) -> str:
+        return self._text
+
+    __repr__ = __str__
+
+    # Expressions nest, so these three are worked out once.
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
+    @cached_property
+    def _text(self) -> str:
+        def term(monomial: Monomial, factor: int) -> str:
+            return "*".join(map(str, monomial if factor == 1 and monomial else (factor, *monomial)))
+
+        return " + ".join(term(*each) for each in self.terms).replace("+ -1*", "- ").replace("+ -", "- ")
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        ranges = [reduce(_product_bounds, map(_atom_bounds, m), (factor, factor)) for m, factor in self.terms]
+        return sum(low for low, _ in ranges), sum(high for _, high in ranges)
+
+
+def symbol(name: str, lower: int = 0, upper: int = LARGEST_FREE_SIZE) -> Size:
+    return lower if lower == upper else _atom(Symbol(name, lower, upper))
+
+
+def floordiv(a: Size, b: Size) -> Size:
+    """Division that rounds down. Dividing by zero gives zero, as it does in the runner."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b if b else 0
+    if (quotient := exact_quotient(a, b)) is not None:
+        return quotient
+    if not isinstance(b, int):
+        return _atom(Apply("floordiv", a, b))
+    if b <= 0:
+        return floordiv(-a, -b) if b else 0
+    whole = _polynomial((monomial, factor // b) for monomial, factor in _terms(a) if factor % b == 0 or not monomial)
+    rest = a - whole * b
+    low, high = bounds(rest)
+    return whole + (low // b if low // b == high // b else _atom(Apply("floordiv", rest, b)))
+
+
+def exact_quotient(a: Size, b: Size) -> Size | None:
+    """The polynomial `q` with `a == q * b`, if there is one."""
+    if b == 0:
+        return None
+    # Long division ends because terms are sorted in a monomial order, leading term first.
+    lead, lead_factor = _terms(b)[0]
+    quotient: Size = 0
+    while a != 0:
+        monomial, factor = _terms(a)[0]
+        rest = list(monomial)
+        for atom in lead:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if factor % lead_factor:
+            return None
+        term = _polynomial([(tuple(rest), factor // lead_factor)])
+        quotient, a = quotient + term, a - term * b
+    return quotient
+
+
+def ceildiv(a: Size, b: Size) -> Size:
+    return (a + b - 1) // b
+
+
+def round_up(a: Size, multiple: int) -> Size:
+    return ceildiv(a, multiple) * multiple
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return a if surely_at_most(a, b) else b if surely_at_most(b, a) else _commutative("min", a, b)
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return b if surely_at_most(a, b) else a if surely_at_most(b, a) else _commutative("max", a, b)
+
+
+def broadcast(a: Size, b: Size) -> Size:
+    """The size of an axis that `a` and `b` both broadcast to, given that they do."""
+    if a == 1 or b == 1 or a == b:
+        return b if a == 1 else a
+    for this, other in ((a, b), (b, a)):
+        if bounds(this)[0] > 1 or this == 0:
+            return other if isinstance(other, int) and bounds(other)[0] > 1 else this
+        inner = as_atom(other)
+        if isinstance(inner, Apply) and this in (inner.left, inner.right):
+            if inner.function == "broadcast":
+                return other
+            if inner.function == "min":  # If `this` is 1, so is any positive minimum with it.
+                return this if bounds(other)[0] > 0 else _commutative("broadcast", a, b)
+    return _commutative("broadcast", a, b)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return reduce(operator.mul, sizes, 1)
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return reduce(operator.add, sizes, 0)
+
+
+def bounds(size: Size) -> tuple[int, int]:
+    """The least and the greatest value that `size` might take."""
+    return (size, size) if isinstance(size, int) else size.bounds
+
+
+def surely_at_most(a: Size, b: Size) -> bool:
+    if bounds(b - a)[0] >= 0:
+        return True
+    smaller, larger = as_atom(a), as_atom(b)
+    if isinstance(smaller, Apply) and smaller.function == "min":
+        return surely_at_most(smaller.left, b) or surely_at_most(smaller.right, b)
+    if isinstance(larger, Apply) and larger.function == "max":
+        return surely_at_most(a, larger.left) or surely_at_most(a, larger.right)
+    return False
+
+
+def is_static(shape: Iterable[Size]) -> bool:
+    return all(isinstance(size, int) for size in shape)
+
+
+def static(shape: Iterable[Size]) -> tuple[int, ...]:
+    """`shape`, which the caller knows to hold no symbol."""
+    return evaluate_shape(shape, {})
+
+
+def evaluate(size: Size, bindings: Bindings) -> int:
+    if isinstance(size, int):
+        return size
+
+    def value(atom: Atom) -> int:
+        if isinstance(atom, Symbol):
+            return bindings[atom.name]
+        return _INTEGER_FUNCTIONS[atom.function](evaluate(atom.left, bindings), evaluate(atom.right, bindings))
+
+    return sum(factor * math.prod(map(value, monomial)) for monomial, factor in size.terms)
+
+
+def evaluate_shape(shape: Iterable[Size], bindings: Bindings) -> tuple[int, ...]:
+    return tuple(evaluate(size, bindings) for size in shape)
+
+
+def as_atom(size: Size) -> Atom | None:
+    """The atom, if `size` is one atom and nothing more."""
+    match _terms(size):
+        case (((atom,), 1),):
+            return atom
+    return None
+
+
+_INTEGER_FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
+    "floordiv": lambda a, b: a // b if b else 0,
+    "min": min,
+    "max": max,
+    "broadcast": lambda a, b: b if a == 1 else a,
+}
+
+
+def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    return size.terms if isinstance(size, SizeExpr) else (((), operator.index(size)),)
+
+
+def _atom(atom: Atom) -> SizeExpr:
+    return SizeExpr((((atom,), 1),))
+
+
+def _commutative(function: Function, a: Size, b: Size) -> SizeExpr:
+    return _atom(Apply(function, *sorted((a, b), key=str)))
+
+
+def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    factors: dict[Monomial, int] = {}
+    for monomial, factor in terms:
+        key = tuple(sorted(monomial, key=str))
+        factors[key] = factors.get(key, 0) + factor
+    kept = [(monomial, factor) for monomial, factor in factors.items() if factor]
+    if not any(monomial for monomial, _ in kept):
+        return factors.get((), 0)
+    return SizeExpr(tuple(sorted(kept, key=lambda term: (-len(term[0]), [str(atom) for atom in term[0]]))))
+
+
+def _product_bounds(a: tuple[int, int], b: tuple[int, int]) -> tuple[int, int]:
+    corners = [x * y for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _atom_bounds(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, Symbol):
+        return atom.lower, atom.upper
+    (a_low, a_high), (b_low, b_high) = bounds(atom.left), bounds(atom.right)
+    match atom.function:
+        case "min":
+            return min(a_low, b_low), min(a_high, b_high)
+        case "max":
+            return max(a_low, b_low), max(a_high, b_high)
+        case "broadcast":
+            return min(a_low, b_low), max(a_high, b_high)
+        case "floordiv" if b_low > 0:
+            return min(a_low // b_low, a_low // b_high), max(a_high // b_low, a_high // b_high)
+        case "floordiv":
+            reach = max(abs(a_low), abs(a_high))
+            return (0 if a_low >= 0 and b_low >= 0 else -reach), reach

@@ -1,0 +1,144 @@
+"""Working out at compile time what does not depend on the data: constants, and arithmetic on sizes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from conrod.errors import InputError, ModelError
+from conrod.ir import Array, DType, Formula, Op, Size, TensorType, Value, sizes
+from conrod.ops.interpreter import apply_reference
+from conrod.ops.movement import Concat, Gather, Sizes
+from conrod.ops.pointwise import Pointwise
+from conrod.ops.reductions import Reduce
+from conrod.ops.views import View
+
+# Folding may make a tensor that is larger than its inputs, such as a mask, up to this size.
+LARGEST_GROWN_CONSTANT = 64 << 20
+LARGEST_SIZE_TENSOR = 256
+_SMALLEST_WEIGHT = 4096
+_SIZE_TYPES = (DType.int64, DType.int32, DType.bool)
+
+
+def fold_constants(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | None:
+    """The result, if it is constant and worth storing."""
+    data = [value.data for value in inputs if value.data is not None]
+    if len(data) < len(inputs) or not isinstance(result.nbytes, int):
+        return None
+    if result.nbytes > max(LARGEST_GROWN_CONSTANT, 2 * sum(each.nbytes for each in data)):
+        return None
+    if isinstance(op, Pointwise) and any(_is_narrower_weight(value, result.dtype) for value in inputs):
+        return None
+    try:
+        return apply_reference(op.bind({}), data, result.dtype)
+    except KeyError:  # An attribute holds a symbol.
+        return None
+    except InputError as error:
+        raise ModelError(str(error)) from None
+
+
+def size_array(value: Value) -> Array | None:
+    """The elements of a small integer tensor as an object array of sizes, if they are known."""
+    if isinstance(value.op, Sizes):
+        return np.array(value.op.elements, object).reshape(value.op.shape)
+    if value.data is not None and value.data.size <= LARGEST_SIZE_TENSOR and not value.dtype.is_float:
+        return np.array([int(each) for each in value.data.flat], object).reshape(value.data.shape)
+    return None
+
+
+def fold_sizes(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | None:
+    """The result as an object array of sizes, if `op` is arithmetic on sizes that can be followed."""
+    if not any(isinstance(value.op, Sizes) for value in inputs) or result.dtype not in _SIZE_TYPES:
+        return None
+    known = [array for array in map(size_array, inputs) if array is not None]
+    if len(known) < len(inputs) or not isinstance(result.elements, int) or result.elements > LARGEST_SIZE_TENSOR:
+        return None
+    try:
+        match op:
+            case View() | Concat():
+                return op.bind({}).reference(known)
+            case Gather() if all(value.data is not None for value in inputs[1:]):
+                return op.reference([known[0], *(index.astype(np.int64) for index in known[1:])])
+            case Reduce("prod" | "sum" as kind, axes):
+                return np.asarray(getattr(np, kind)(known[0], axes, keepdims=True), object)
+            case Pointwise(formula):
+                each = np.frompyfunc(lambda *elements: _evaluate(formula, elements), len(known), 1)
+                return np.asarray(each(*known), object)
+    except (KeyError, _NotASize):
+        return None
+    except InputError as error:
+        raise ModelError(str(error)) from None
+    return None
+
+
+class _NotASize(Exception):
+    """The formula leaves what size expressions can say."""
+
+
+def _is_narrower_weight(value: Value, dtype: DType) -> bool:
+    narrower = value.dtype != DType.bool and value.dtype.bits < min(dtype.bits, 32)
+    return narrower and sizes.bounds(value.type.elements)[0] >= _SMALLEST_WEIGHT
+
+
+def _at_most(a: Size, b: Size) -> Size:
+    """1 where `a <= b`, else 0."""
+    return sizes.maximum(sizes.minimum(b - a + 1, 1), 0)
+
+
+def _equal(a: Size, b: Size) -> Size:
+    return _at_most(a, b) * _at_most(b, a)
+
+
+def _quotient(a: Size, b: Size) -> Size:
+    if (exact := sizes.exact_quotient(a, b)) is not None:
+        return exact
+    if sizes.bounds(b)[0] < 0:
+        raise _NotASize
+    return sizes.maximum(a, 0) // b - sizes.maximum(-a, 0) // b  # Towards zero.
+
+
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "abs": lambda a: sizes.maximum(a, -a),
+    "div": _quotient,
+    "rem": lambda a, b: a - _quotient(a, b) * b,
+    "mod": lambda a, b: a - sizes.floordiv(a, b) * b,
+    "min": sizes.minimum,
+    "max": sizes.maximum,
+    "le": _at_most,
+    "lt": lambda a, b: _at_most(a + 1, b),
+    "eq": _equal,
+    "ne": lambda a, b: 1 - _equal(a, b),
+    "select": lambda condition, a, b: b + condition * (a - b),
+}
+_LOGIC: dict[str, Callable[..., Any]] = {"not": lambda a: 1 - a, "and": sizes.minimum, "or": sizes.maximum}
+
+
+def _evaluate(formula: Formula, operands: Sequence[Size]) -> Size:
+    def step(node: Formula, args: Sequence[Size]) -> Size:
+        if node.dtype not in _SIZE_TYPES:
+            raise _NotASize
+        match node.primitive:
+            case "operand":
+                return operands[int(node.value)]
+            case "literal":
+                return int(node.value)
+            case "cast" if node.dtype == DType.bool:
+                return 1 - _equal(args[0], 0)
+            case "cast" if node.dtype == DType.int32 and isinstance(args[0], int):
+                return (args[0] + 2**31) % 2**32 - 2**31
+            case "cast":
+                return args[0]
+        function = _ARITHMETIC.get(node.primitive) or (_LOGIC.get(node.primitive) if node.dtype == DType.bool else None)
+        if function is None:
+            raise _NotASize
+        size: Size = function(*args)
+        return size
+
+    return formula.fold(step)

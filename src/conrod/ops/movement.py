@@ -1,0 +1,118 @@
+"""Operators that make or rearrange elements without arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from conrod.errors import InputError, ModelError
+from conrod.ir import Array, DType, Guards, Number, Op, Shape, Size, TensorType, sizes
+from conrod.ops.checks import common_dtype, require_axes, require_rank, with_size
+
+PadMode = Literal["constant", "edge", "reflect", "wrap"]
+
+
+@dataclass(frozen=True)
+class Sizes(Op):
+    """A small integer tensor whose elements are symbolic sizes, in row-major order."""
+
+    elements: tuple[Size, ...]
+    shape: tuple[int, ...]
+    dtype: DType = DType.int64
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        return np.array(self.elements, np.int64).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """The int64 vector 0, 1, ..., `length` - 1."""
+
+    length: Size
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        guards.require(self.length, "a range cannot have the length {}", self.length)
+        return TensorType(DType.int64, (self.length,))
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        return np.arange(sizes.evaluate(self.length, {}))
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        require_axes(inputs[0], self.axis)
+        shape = with_size(inputs[0].shape, self.axis, 0)
+        for part in inputs[1:]:
+            require_rank(part, len(shape), "every part of a concatenation")
+            pairs = zip(shape, with_size(part.shape, self.axis, 0), strict=True)
+            shape = tuple(guards.equal(a, b, "parts with sizes {} and {} cannot be concatenated") for a, b in pairs)
+        length = sizes.total(part.shape[self.axis] for part in inputs)
+        return TensorType(common_dtype(inputs), with_size(shape, self.axis, length))
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        return np.concatenate(inputs, self.axis)
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """Adds elements around every axis. The modes are `numpy.pad`'s."""
+
+    before: Shape
+    after: Shape
+    mode: PadMode = "constant"
+    value: Number = 0
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        (x,) = inputs
+        require_rank(x, len(self.before), "the padded tensor")
+        for size, before, after in zip(x.shape, self.before, self.after, strict=True):
+            for margin in (before, after):
+                guards.require(margin, "padding cannot be {}", margin)
+            if self.mode != "constant" and before + after != 0:
+                guards.require(size - 1, "an empty axis has no elements to pad with")
+        return x.with_shape(tuple(map(sizes.total, zip(x.shape, self.before, self.after, strict=True))))
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        (x,) = inputs
+        widths = list(zip(sizes.static(self.before), sizes.static(self.after), strict=True))
+        if not widths:
+            return x
+        if self.mode == "constant":
+            return np.pad(x, widths, constant_values=np.asarray(self.value, x.dtype))
+        return np.pad(x, widths, self.mode)
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """NumPy's advanced indexing, `data[:, ..., i, j]`, on consecutive axes from `axis` on.
+
+    The inputs are the data, then one integer tensor an axis; these broadcast together.
+    A negative index counts from the end, and one out of range is an error.
+    """
+
+    axis: int
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        data, *indices = inputs
+        end = self.axis + len(indices)
+        require_axes(data, *range(self.axis, end))
+        if not all(index.dtype.is_integer for index in indices):
+            raise ModelError("indices must be integers")
+        picked = guards.broadcast([index.shape for index in indices])
+        return data.with_shape(data.shape[: self.axis] + picked + data.shape[end:])
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        data, *indices = inputs
+        try:
+            return np.asarray(data[(*[slice(None)] * self.axis, *indices, ...)], data.dtype)
+        except IndexError as error:
+            raise InputError(str(error)) from None

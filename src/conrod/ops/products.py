@@ -1,0 +1,65 @@
+"""Matrix products and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from conrod.errors import ModelError
+from conrod.ir import Array, DType, Guards, Op, Size, TensorType, sizes
+from conrod.ops.checks import common_dtype, require_float, require_rank, widen
+from conrod.ops.reductions import Softmax
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """Both inputs have rank 2 or more, and their leading axes broadcast."""
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        a, b = inputs
+        if min(a.rank, b.rank) < 2 or a.dtype == DType.bool:
+            raise ModelError(f"{a} and {b} cannot be multiplied as matrices")
+        guards.equal(a.shape[-1], b.shape[-2], "a matrix of {} columns cannot multiply one of {} rows")
+        batch = guards.broadcast([a.shape[:-2], b.shape[:-2]])
+        return TensorType(common_dtype(inputs), (*batch, a.shape[-2], b.shape[-1]))
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        return np.asarray(widen(inputs[0]) @ widen(inputs[1]))
+
+    def flops(self, inputs: Sequence[TensorType], result: TensorType) -> Size:
+        return 2 * result.elements * inputs[0].shape[-1]
+
+
+@dataclass(frozen=True)
+class Attention(Op):
+    """`softmax(scale * q @ k.T + mask) @ v`, on tensors laid out as (batch, head, position, feature).
+
+    The inputs are q, k, v and optionally a mask that broadcasts to the scores. Batch and head broadcast.
+    With `nan_rows_to_zero`, a row of weights that would be NaN (every key at minus infinity) is zero.
+    """
+
+    scale: float
+    nan_rows_to_zero: bool = False
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        q, k, v, *mask = inputs
+        for each in (q, k, v):
+            require_rank(each, 4, "each of an attention's queries, keys and values")
+        require_float(q)
+        guards.equal(q.shape[3], k.shape[3], "queries of {} features cannot attend to keys of {}")
+        guards.equal(k.shape[2], v.shape[2], "there are {} keys but {} values")
+        heads = guards.broadcast([each.shape[:2] for each in (q, k, v)])
+        for each in mask:
+            guards.broadcasts_to(each.shape, (*heads, q.shape[2], k.shape[2]))
+        return TensorType(common_dtype(inputs), (*heads, q.shape[2], v.shape[3]))
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        q, k, v, *mask = map(widen, inputs)
+        weights = Softmax(3).reference([self.scale * (q @ k.swapaxes(2, 3)) + sum(mask)])
+        return np.asarray((np.nan_to_num(weights) if self.nan_rows_to_zero else weights) @ v)
+
+    def flops(self, inputs: Sequence[TensorType], result: TensorType) -> Size:
+        q, k, v = inputs[:3]
+        return 2 * sizes.product(result.shape[:3]) * k.shape[2] * (q.shape[3] + v.shape[3])

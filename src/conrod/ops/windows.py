@@ -1,0 +1,197 @@
+"""Operators that slide a window over the spatial axes of a (batch, channel, ...) tensor."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from conrod.errors import ModelError
+from conrod.ir import Array, DType, Guards, Number, Op, Shape, Size, TensorType, sizes
+from conrod.ops.checks import common_dtype, require_float, require_rank, widen
+from conrod.ops.reductions import neutral_element
+
+
+@dataclass(frozen=True)
+class Window:
+    """Tap `t` of output `o` reads the input at `o * stride + t * dilation - before`, on each axis."""
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    after: Shape
+
+    def __post_init__(self) -> None:
+        if any(len(each) != len(self.size) for each in (self.strides, self.dilations, self.before, self.after)):
+            raise ModelError(f"the strides, dilations and padding do not all have the window's {len(self.size)} axes")
+        if min((*self.size, *self.strides, *self.dilations), default=0) < 1:
+            raise ModelError("a window needs at least one axis, and positive sizes, strides and dilations")
+
+    @property
+    def rank(self) -> int:
+        return len(self.size)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.size)
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        """How many input positions the window covers along each axis."""
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations, strict=True))
+
+    @property
+    def is_padded(self) -> bool:
+        return any(margin != 0 for margin in self.before + self.after)
+
+    def positions(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*map(range, self.size))
+
+    def output_shape(self, image: Shape, guards: Guards, *, ceil: bool = False) -> Shape:
+        shape = []
+        for size, span, stride, before, after in zip(
+            image, self.spans, self.strides, self.before, self.after, strict=True
+        ):
+            guards.require(sizes.minimum(before, after), "padding cannot be negative")
+            travel = size + before + after - span + (stride - 1 if ceil else 0)
+            guards.require(travel, "a window of {} does not fit a padded axis of {}", span, size + before + after)
+            count = travel // stride + 1
+            # A last window that would start in the padding is dropped.
+            shape.append(sizes.minimum(count, sizes.ceildiv(size + before, stride)) if ceil else count)
+        return tuple(shape)
+
+    def slide(self, x: Array, shape: Sequence[int], fill: Number) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """For each tap, what it reads at every output position; `fill` stands for the padding."""
+        margins = zip(sizes.static(self.before), sizes.static(self.after), self.strides, strict=True)
+        widths = [(0, 0), (0, 0), *((before, after + stride) for before, after, stride in margins)]
+        padded = np.pad(x, widths, constant_values=np.asarray(fill, x.dtype))
+        for tap in self.positions():
+            yield tap, padded[self.reach(tap, shape)]
+
+    def reach(self, tap: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+        """The part of a padded tensor that `tap` touches from `shape` window positions."""
+        axes = zip(tap, self.dilations, self.strides, shape, strict=True)
+        return (slice(None), slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in axes))
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """Cross-correlation with weights laid out as (output channel, input channel of the group, ...)."""
+
+    window: Window
+    groups: int = 1
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        x, w = inputs
+        _check_filters(x, w, self.window, self.groups)
+        guards.equal(x.shape[1], w.shape[1] * self.groups, "an input of {} channels meets filters for {}")
+        spatial = self.window.output_shape(x.shape[2:], guards)
+        return TensorType(common_dtype(inputs), (x.shape[0], w.shape[0], *spatial))
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        x, w = map(widen, inputs)
+        spatial = sizes.static(self.window.output_shape(x.shape[2:], Guards()))
+        filters = _grouped(w, 0, self.groups)
+        result = np.zeros((len(x), *filters.shape[:2], math.prod(spatial)), x.dtype)
+        for tap, seen in self.window.slide(x, spatial, 0):
+            result += filters[(..., *tap)] @ seen.reshape(len(x), self.groups, w.shape[1], result.shape[-1])
+        return result.reshape(len(x), len(w), *spatial)
+
+    def flops(self, inputs: Sequence[TensorType], result: TensorType) -> Size:
+        return 2 * result.elements * sizes.product(inputs[1].shape[1:])
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Op):
+    """The adjoint of `Conv`. Weights are (input channel, output channel of the group, ...).
+
+    The window's padding is cut from the result; where it is negative, the result gains zeros.
+    """
+
+    window: Window
+    groups: int = 1
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        x, w = inputs
+        _check_filters(x, w, self.window, self.groups)
+        guards.equal(x.shape[1], w.shape[0], "an input of {} channels meets filters for {}")
+        spatial = self._output_shape(x.shape[2:])
+        for size in spatial:
+            guards.require(size - 1, "the output would have an axis of size {}", size)
+        return TensorType(common_dtype(inputs), (x.shape[0], w.shape[1] * self.groups, *spatial))
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        x, w = map(widen, inputs)
+        window, image = self.window, x.shape[2:]
+        before, spatial = sizes.static(window.before), sizes.static(self._output_shape(image))
+        uncut = [(n - 1) * stride + span for n, stride, span in zip(image, window.strides, window.spans, strict=True)]
+        full = np.zeros((len(x), w.shape[1] * self.groups, *uncut), x.dtype)
+        filters = _grouped(w, 0, self.groups).swapaxes(1, 2)
+        pixels = x.reshape(len(x), self.groups, filters.shape[2], math.prod(image))
+        for tap in window.positions():
+            full[window.reach(tap, image)] += (filters[(..., *tap)] @ pixels).reshape(*full.shape[:2], *image)
+        margin = max(map(abs, before + sizes.static(window.after)))
+        padded = np.pad(full, [(0, 0), (0, 0), *[(margin, margin)] * window.rank])
+        return padded[(..., *(slice(margin + cut, margin + cut + n) for cut, n in zip(before, spatial, strict=True)))]
+
+    def flops(self, inputs: Sequence[TensorType], result: TensorType) -> Size:
+        return 2 * inputs[0].elements * sizes.product(inputs[1].shape[1:])
+
+    def _output_shape(self, image: Shape) -> Shape:
+        window = self.window
+        axes = zip(image, window.strides, window.spans, window.before, window.after, strict=True)
+        return tuple((size - 1) * stride + span - before - after for size, stride, span, before, after in axes)
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """Padding takes no part in a maximum, nor in a mean unless `count_padding`.
+
+    With `ceil`, a last window may overhang the padding; the overhang never counts.
+    """
+
+    kind: Literal["max", "mean"]
+    window: Window
+    ceil: bool = False
+    count_padding: bool = False
+
+    def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
+        (x,) = inputs
+        require_rank(x, self.window.rank + 2, "the pooled tensor")
+        if self.kind == "mean":
+            require_float(x)
+        return x.with_shape(x.shape[:2] + self.window.output_shape(x.shape[2:], guards, ceil=self.ceil))
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        x, window = widen(inputs[0]), self.window
+        spatial = sizes.static(window.output_shape(x.shape[2:], Guards(), ceil=self.ceil))
+        if self.kind == "max":
+            lowest = neutral_element("max", DType.of(x.dtype))
+            return np.asarray(np.max([seen for _, seen in window.slide(x, spatial, lowest)], 0))
+        counted, counting = np.ones((1, 1, *x.shape[2:])), window
+        if self.count_padding:
+            margins = zip(sizes.static(window.before), sizes.static(window.after), strict=True)
+            counted = np.pad(counted, [(0, 0), (0, 0), *margins], constant_values=1)
+            counting = Window(window.size, window.strides, window.dilations, (0,) * window.rank, (0,) * window.rank)
+        count = sum(seen for _, seen in counting.slide(counted, spatial, 0))
+        return np.asarray(sum(seen for _, seen in window.slide(x, spatial, 0)) / count)
+
+    def flops(self, inputs: Sequence[TensorType], result: TensorType) -> Size:
+        return result.elements * self.window.taps
+
+
+def _check_filters(x: TensorType, w: TensorType, window: Window, groups: int) -> None:
+    require_rank(x, window.rank + 2, "a convolution's input")
+    if w.shape[2:] != window.size or not sizes.is_static(w.shape):
+        raise ModelError(f"filters of type {w} do not match a window of {list(window.size)}")
+    if groups < 1 or w.shape[0] % groups != 0:
+        raise ModelError(f"{w.shape[0]} filters cannot be split into {groups} groups")
+
+
+def _grouped(x: Array, axis: int, groups: int) -> Array:
+    return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
