@@ -1,0 +1,12 @@
+"""How the runner calls a kernel: `void kernel(int64 *arguments, int64 tile, void *scratch, int64 *context)`.
+
+The arguments are the addresses of the inputs and of the output, then the symbolic sizes. The scratch memory belongs to
+the calling thread and is aligned to a page; nothing in it survives from one tile to the next.
+"""
+
+# The words of the context, which all threads of one run share.
+ERROR = 0  # Zero, or one more than the number of the kernel's complaint.
+CANCEL = 1  # Not zero once the run should stop.
+DETAILS = 2  # The numbers that the complaint shows.
+MOST_DETAILS = 2
+CONTEXT_WORDS = DETAILS + MOST_DETAILS

@@ -1,0 +1,65 @@
+"""A compiled model as data: steps, their buffers, constants and machine code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from conrod.ir import Guard, Size, TensorType
+from conrod.plan.image import Image
+
+ALIGNMENT = 64  # Of every buffer and constant.
+
+
+class Port(NamedTuple):
+    """An input or output. It lies in the caller's memory, in row-major order. An input's free sizes are symbols."""
+
+    name: str
+    type: TensorType
+
+
+class Buffer(NamedTuple):
+    """A part of the arena. It starts where the last of the buffers `below` it ends, or at 0.
+
+    These come earlier in the plan's list, and every size is a multiple of `ALIGNMENT`.
+    """
+
+    nbytes: Size
+    below: tuple[int, ...]
+
+
+class Place(NamedTuple):
+    """An address: `offset` bytes into the plan's input, output, buffer or constant of this number."""
+
+    kind: Literal["input", "output", "buffer", "constant"]
+    number: int
+    offset: Size = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    """Calls `kernel` once for each tile, in any order and on any threads. There may be no tile at all."""
+
+    kernel: str
+    tiles: Size
+    places: tuple[Place, ...]
+    sizes: tuple[Size, ...]
+    complaints: tuple[str, ...]
+    # For people.
+    solver: str
+    description: str
+    sources: tuple[str, ...]
+    flops: Size
+    bytes_moved: Size
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    guards: tuple[Guard, ...]  # No size means anything until these hold.
+    buffers: tuple[Buffer, ...]
+    constant_bytes: tuple[int, ...]  # The constants themselves travel beside the plan.
+    scratch_bytes: int  # For each thread.
+    steps: tuple[Step, ...]
+    image: Image

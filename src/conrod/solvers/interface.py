@@ -1,0 +1,98 @@
+"""What the planner asks of a solver, and what a solver answers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from conrod.hardware import Cpu
+from conrod.ir import Formula, Node, Op, Size, TensorType, Value, sizes
+from conrod.ops import Builder
+from conrod.solvers.layouts import ANY, Need
+
+if TYPE_CHECKING:
+    from conrod.solvers.kernel import Kernel, Tensor
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a plan is made for. `typical` gives each symbol the value at which schedules are judged.
+
+    The thread count may decide how work is cut into tiles, but never the order of any arithmetic.
+    """
+
+    cpu: Cpu
+    threads: int = 1
+    typical: Mapping[str, int] = field(default_factory=dict)
+
+    def estimate(self, size: Size) -> int:
+        """A typical value, at least 1. A kernel must be right for every other value too."""
+        return max(1, sizes.evaluate(size, self.typical))
+
+
+@dataclass(eq=False)
+class Layer:
+    """An operator and the pointwise epilogue that is fused into it, if any.
+
+    The epilogue's operand 0 is the operator's result, and its others are `extras`, which broadcast to that.
+    It keeps the type and the shape. `follower` is the only reader of the output, if it reads that as its first input.
+    """
+
+    op: Op
+    inputs: tuple[Value, ...]
+    output: Value
+    epilogue: Formula | None = None
+    extras: tuple[Value, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    follower: Layer | None = None
+
+    @property
+    def result(self) -> TensorType:
+        return self.output.type
+
+    def extra_operands(self, axis: int | None = None) -> list[Operand]:
+        """The epilogue's tensors, for a kernel that reads vectors along this axis of the result."""
+        need = ANY if axis is None else Need("vectors", axis % self.output.rank - self.output.rank)
+        return [Operand(value, need) for value in self.extras]
+
+
+class Operand(NamedTuple):
+    value: Value
+    need: Need = ANY
+
+
+class Schedule(ABC):
+    """A frozen dataclass that, with its tensors' layouts, decides a kernel. Equal ones share their code."""
+
+    @abstractmethod
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        """Writes the code for one tile. The output is not empty, and overlaps no input."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One way to compute a layer, or a run of `layers` followers.
+
+    `operands` is called only if the offer is taken. What it builds from constants, such as packed weights, is folded.
+    """
+
+    schedule: Schedule
+    cycles: float  # On one core, at typical sizes.
+    operands: Callable[[Builder], Sequence[Operand]]
+    result: Need = ANY
+    layers: int = 1
+
+
+class Refusal(Exception):
+    """Why a solver does not apply."""
+
+
+def require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise Refusal(reason)
+
+
+Solver: TypeAlias = Callable[[Layer, Target], Iterable[Offer]]
+"""Yields nothing for an operator that is not its concern, and raises `Refusal` for a case of it that it cannot do."""
