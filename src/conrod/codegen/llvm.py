@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 from conrod.hardware import Cpu
 
 VERSION = ".".join(map(str, llvm.llvm_version_info))
+OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
 
 _lock = threading.Lock()  # A target machine compiles one module at a time.
 
@@ -34,5 +35,5 @@ def _machine(cpu: Cpu) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(cpu.triple).create_target_machine(
-        cpu=cpu.llvm_cpu, features=cpu.llvm_features, opt=2, reloc="pic", codemodel="small"
+        cpu=cpu.llvm_cpu, features=cpu.llvm_features, **OPTIONS
     )

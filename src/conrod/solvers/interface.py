@@ -70,6 +70,10 @@ class Schedule(ABC):
     def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
         """Writes the code for one tile. The output is not empty, and overlaps no input."""
 
+    def bytes_moved(self, tensor_bytes: Sequence[Size]) -> Size:
+        """The least traffic to memory, given the size of each input and of the output."""
+        return sizes.total(tensor_bytes)
+
 
 @dataclass(frozen=True)
 class Offer:

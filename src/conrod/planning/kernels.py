@@ -1,0 +1,58 @@
+"""Writes and compiles a plan's kernels, each distinct one once."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from conrod.codegen import linker, llvm, llvm_text
+from conrod.plan.image import Image
+from conrod.solvers.interface import Schedule, Target
+from conrod.solvers.kernel import WrittenKernel, write_kernel
+from conrod.solvers.layouts import Layout
+from conrod.store import Cache
+
+_UNNAMED = "unnamed_kernel"
+_CACHE_KIND = "kernel"
+
+
+class NamedKernel(NamedTuple):
+    name: str
+    written: WrittenKernel
+
+
+class KernelLibrary:
+    def __init__(self, target: Target) -> None:
+        self.texts: dict[str, str] = {}
+        self._target = target
+        self._kernels: dict[tuple[Schedule, tuple[Layout, ...]], NamedKernel] = {}
+
+    def add(self, solver: str, schedule: Schedule, layouts: tuple[Layout, ...]) -> NamedKernel:
+        """A kernel is named by the hash of its text, so that equal code is shared, whatever led to it."""
+        if (schedule, layouts) not in self._kernels:
+            written = write_kernel(_UNNAMED, schedule, layouts, self._target)
+            text = llvm_text.print_module([written.function])
+            name = f"{re.sub('[^a-z0-9]', '_', solver)}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+            self.texts[name] = text.replace(_UNNAMED, name)
+            self._kernels[schedule, layouts] = NamedKernel(name, written)
+        return self._kernels[schedule, layouts]
+
+    def compile(self, cache: Cache | None, progress: Callable[[int, int], None] | None) -> Image:
+        objects = []
+        for text in self.texts.values():
+            objects.append(self._object(text, cache))
+            if progress:
+                progress(len(objects), len(self.texts))
+        return Image(*linker.link(objects))
+
+    def _object(self, text: str, cache: Cache | None) -> bytes:
+        cpu = self._target.cpu
+        key = f"{llvm.VERSION} {llvm.OPTIONS} {cpu.fingerprint()} {hashlib.sha256(text.encode()).hexdigest()}"
+        if cache and (stored := cache.get(_CACHE_KIND, key)):
+            return stored
+        code = llvm.to_object(text, cpu)
+        if cache:
+            cache.put(_CACHE_KIND, key, code)
+        return code

@@ -1,0 +1,147 @@
+"""Gives every value an address and a layout, and adds the copies that cannot be avoided.
+
+A view is its input under other strides. A kernel writes straight into the caller's output, or into its part of a
+concatenation, wherever the layout there suits it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from conrod import ops
+from conrod.ir import Array, Graph, Node, Size, Value, sizes
+from conrod.plan.plan import Place
+from conrod.planning.layouts import LayoutChooser, axis_order
+from conrod.planning.selection import Action, Call, Selector
+from conrod.planning.views import view_layout, view_offset
+from conrod.solvers.interface import Target
+from conrod.solvers.layouts import ANY, ROW_MAJOR, Layout, Need
+
+
+class Location(NamedTuple):
+    place: Place
+    layout: Layout
+
+    def viewed(self, layout: Layout, offset: Size) -> Location:
+        return Location(self.place._replace(offset=self.place.offset + offset), layout)
+
+
+class PlacedCall(NamedTuple):
+    call: Call
+    locations: tuple[Location, ...]  # The inputs', then the output's.
+
+
+class Placement:
+    def __init__(self, graph: Graph, actions: Sequence[Action], selector: Selector, target: Target) -> None:
+        self.calls: list[PlacedCall] = []
+        self.buffer_bytes: list[Size] = []
+        self.constants: list[Array] = []
+        self._selector = selector
+        self._target = target
+        self._chooser = LayoutChooser(actions, graph.outputs.values(), target)
+        self._unwritten_outputs = dict(enumerate(graph.outputs.values()))
+        self._concats = {
+            part: action
+            for action in reversed(actions)
+            if isinstance(action, Node) and isinstance(action.op, ops.Concat)
+            for part in action.inputs
+        }
+        # A value's first location is its home, and the others are copies in other layouts.
+        self._locations: defaultdict[Value, list[Location]] = defaultdict(list)
+        for number, value in enumerate(graph.inputs):
+            self._locations[value].append(Location(Place("input", number), Layout.packed(value.type)))
+
+        for action in actions:
+            if isinstance(action, Call):
+                self._place_call(action)
+            elif isinstance(action.op, ops.Concat):
+                self._place_concat(action)
+            else:
+                self._place_view(action)
+        for number, value in self._unwritten_outputs.items():
+            self._copy(value, Location(Place("output", number), Layout.packed(value.type)), ())
+
+    def _place_call(self, call: Call) -> None:
+        inputs = [self._meeting(value, need, call.nodes[0].sources) for value, need in call.operands]
+        alike = (
+            each.layout for each in inputs if each.layout.rank == call.output.rank and each.place.kind != "constant"
+        )
+        largest = max(alike, key=lambda layout: sum(stride != 0 for stride in layout.strides), default=None)
+        order = axis_order(largest, self._target) if largest else range(call.output.rank)
+        self.calls.append(PlacedCall(call, (*inputs, self._home(call.output, call.need, order))))
+
+    def _place_view(self, view: Node) -> None:
+        (value,) = view.inputs
+        source = self._meeting(value, ANY, view.sources)
+        if view_layout(view.op, source.layout) is None:
+            source = self._meeting(value, ROW_MAJOR, view.sources)
+        layout = view_layout(view.op, source.layout)
+        assert layout is not None, "every view of a row-major tensor has strides"
+        self._locations[view.output].append(source.viewed(layout, view_offset(view.op, source.layout)))
+
+    def _place_concat(self, concat: Node) -> None:
+        order = axis_order(self._meeting(concat.inputs[0], ANY, concat.sources).layout, self._target)
+        for part, slot in self._slots(concat, ANY, order):
+            if slot not in self._locations[part]:
+                self._copy(part, slot, concat.sources)
+
+    def _slots(self, concat: Node, need: Need, order: Sequence[int]) -> Iterator[tuple[Value, Location]]:
+        assert isinstance(concat.op, ops.Concat)
+        whole, axis = self._home(concat.output, need, order), concat.op.axis
+        start: Size = 0
+        for part in concat.inputs:
+            offset = start * whole.layout.strides[axis] * part.dtype.itemsize
+            yield part, whole.viewed(Layout(part.dtype, part.shape, whole.layout.strides), offset)
+            start += part.shape[axis]
+
+    def _home(self, value: Value, need: Need, order: Sequence[int]) -> Location:
+        """Where a value is to be written."""
+        if not self._locations[value]:
+            layout, nbytes = self._chooser.choose(value, need, order)
+            home = self._in_concat(value, need, layout) or self._in_output(value, layout)
+            self._locations[value].append(home or self._in_new_buffer(layout, nbytes))
+        return self._locations[value][0]
+
+    def _in_concat(self, value: Value, need: Need, otherwise: Layout) -> Location | None:
+        concat = self._concats.get(value)
+        if concat is None or concat.output in self._concats:  # Long chains of them would recurse as deep.
+            return None
+        slots = self._slots(concat, need, axis_order(otherwise, self._target))
+        slot = next(slot for part, slot in slots if part is value)
+        is_as_good = self._chooser.copied(value, slot.layout) <= self._chooser.copied(value, otherwise)
+        return slot if need.is_met(slot.layout) and is_as_good else None
+
+    def _in_output(self, value: Value, layout: Layout) -> Location | None:
+        for view, seen in self._chooser.rearrangements(value, layout):
+            for number, output in self._unwritten_outputs.items():
+                if output is view and seen.is_row_major:
+                    del self._unwritten_outputs[number]
+                    return Location(Place("output", number), layout)
+        return None
+
+    def _in_new_buffer(self, layout: Layout, nbytes: Size) -> Location:
+        self.buffer_bytes.append(nbytes)
+        return Location(Place("buffer", len(self.buffer_bytes) - 1), layout)
+
+    def _meeting(self, value: Value, need: Need, sources: tuple[str, ...]) -> Location:
+        """A location of the value that meets the need."""
+        for location in self._locations[value]:
+            if need.is_met(location.layout):
+                return location
+        order = range(value.rank) if need == ANY else need.order(value.rank)
+        layout = Layout.packed(value.type, order)
+        if value.data is None:
+            location = self._in_new_buffer(layout, value.type.nbytes)
+            self._copy(value, location, sources)
+        else:
+            location = Location(Place("constant", len(self.constants)), layout)
+            self.constants.append(value.data.transpose(order))
+        self._locations[value].append(location)
+        return location
+
+    def _copy(self, value: Value, to: Location, sources: tuple[str, ...]) -> None:
+        if sizes.product(value.shape) != 0:
+            sources = sources or (value.producer.sources if value.producer else ())
+            self.calls.append(PlacedCall(self._selector.copy(value, sources), (self._meeting(value, ANY, sources), to)))

@@ -1,0 +1,85 @@
+"""The planner's stages, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from conrod.ir import Array, Graph, Size, sizes
+from conrod.plan.plan import Place, Plan, Port, Step
+from conrod.planning import arena
+from conrod.planning.fusion import fuse
+from conrod.planning.kernels import KernelLibrary, NamedKernel
+from conrod.planning.placement import PlacedCall, Placement
+from conrod.planning.selection import Selector
+from conrod.solvers.cpu import SOLVERS
+from conrod.solvers.interface import Solver, Target
+from conrod.solvers.layouts import Layout
+from conrod.store import Cache
+
+
+class Compilation(NamedTuple):
+    plan: Plan
+    constants: list[Array]  # The plan means their bytes in C order.
+    kernels: dict[str, str]  # The LLVM IR of each.
+
+
+def plan_graph(
+    graph: Graph,
+    target: Target,
+    *,
+    solvers: Mapping[str, Solver] | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    cache: Cache | None = None,
+) -> Compilation:
+    """`progress` hears how many kernels of how many are compiled, and `cache` keeps their machine code."""
+    selector = Selector(SOLVERS if solvers is None else solvers, target)
+    placement = Placement(graph, selector.select(fuse(graph)), selector, target)
+
+    library = KernelLibrary(target)
+    calls = [placed for placed in placement.calls if placed.call.output.type.elements != 0]
+    kernels = [library.add(call.solver, call.schedule, tuple(each.layout for each in where)) for call, where in calls]
+    steps = list(map(_step, calls, kernels))
+
+    buffers, numbers = arena.stack(placement.buffer_bytes, arena.lifetimes(steps), target.estimate)
+    steps = [dataclasses.replace(step, places=tuple(_moved(each, numbers) for each in step.places)) for step in steps]
+    arena.check(buffers, steps)
+
+    plan = Plan(
+        inputs=tuple(Port(value.name, value.type) for value in graph.inputs),
+        outputs=tuple(Port(name, value.type) for name, value in graph.outputs.items()),
+        guards=tuple(graph.guards),
+        buffers=buffers,
+        constant_bytes=tuple(constant.nbytes for constant in placement.constants),
+        scratch_bytes=max((kernel.written.scratch_bytes for kernel in kernels), default=0),
+        steps=tuple(steps),
+        image=library.compile(cache, progress),
+    )
+    return Compilation(plan, placement.constants, library.texts)
+
+
+def _step(placed: PlacedCall, kernel: NamedKernel) -> Step:
+    call, locations = placed
+    operators = " + ".join(node.op.name for node in call.nodes)
+    return Step(
+        kernel=kernel.name,
+        tiles=kernel.written.tiles * sizes.minimum(call.output.type.elements, 1),
+        places=tuple(each.place for each in locations),
+        sizes=kernel.written.sizes,
+        complaints=kernel.written.complaints,
+        solver=call.solver,
+        description=f"{operators} -> {call.output.type}",
+        sources=tuple(dict.fromkeys(source for node in call.nodes for source in node.sources)),
+        flops=sizes.total(node.op.flops([x.type for x in node.inputs], node.output.type) for node in call.nodes),
+        bytes_moved=call.schedule.bytes_moved([_distinct_bytes(each.layout) for each in locations]),
+    )
+
+
+def _distinct_bytes(layout: Layout) -> Size:
+    moving = (size for size, stride in zip(layout.shape, layout.strides, strict=True) if stride != 0)
+    return sizes.product(moving) * layout.dtype.itemsize
+
+
+def _moved(place: Place, numbers: Mapping[int, int]) -> Place:
+    return place._replace(number=numbers[place.number]) if place.kind == "buffer" else place
