@@ -172,20 +172,49 @@ def maximum(a: Size, b: Size) -> Size:
     return b if surely_at_most(a, b) else a if surely_at_most(b, a) else _commutative("max", a, b)
 
 
+def at_most(a: Size, b: Size) -> Size:
+    """1 where `a <= b`, else 0."""
+    return 1 if surely_at_most(a, b) else maximum(minimum(b - a + 1, 1), 0)
+
+
 def broadcast(a: Size, b: Size) -> Size:
     """The size of an axis that `a` and `b` both broadcast to, given that they do."""
     if a == 1 or b == 1 or a == b:
         return b if a == 1 else a
-    for this, other in ((a, b), (b, a)):
-        if bounds(this)[0] > 1 or this == 0:
-            return other if isinstance(other, int) and bounds(other)[0] > 1 else this
-        inner = as_atom(other)
-        if isinstance(inner, Apply) and this in (inner.left, inner.right):
-            if inner.function == "broadcast":
-                return other
-            if inner.function == "min":  # If `this` is 1, so is any positive minimum with it.
-                return this if bounds(other)[0] > 0 else _commutative("broadcast", a, b)
-    return _commutative("broadcast", a, b)
+    members = sorted(
+        {*_broadcast_members(a), *_broadcast_members(b)}, key=lambda size: (not is_static([size]), str(size))
+    )
+    for size in members:
+        if bounds(size)[0] > 1 or size == 0:
+            return size
+    needed = [size for size in members if not any(_is_capped(size, other) for other in members)]
+    return reduce(lambda left, right: _commutative("broadcast", left, right), needed)
+
+
+def likely_quotient(a: Size, b: Size) -> Size:
+    """`a / b`, for a caller that goes on to require that the result times `b` is `a`.
+
+    Sizes that were broadcast together are nearly always equal. If taking them so makes the
+    division exact, that is the answer: a guard is cheap, and an opaque quotient spoils all that follows.
+    """
+    if (quotient := exact_quotient(a, b)) is not None:
+        return quotient
+    groups: list[set[Size]] = []
+    for atom in (atom for size in (a, b) for monomial, _ in _terms(size) for atom in monomial):
+        group = set(_broadcast_members(_atom(atom)))
+        groups = [each for each in groups if not each & group] + [
+            group.union(*(each for each in groups if each & group))
+        ]
+    leaders = {member: min(group, key=str) for group in groups for member in group}
+
+    def merged(size: Size) -> Size:
+        return total(
+            factor * product(leaders[_broadcast_members(_atom(atom))[0]] for atom in monomial)
+            for monomial, factor in _terms(size)
+        )
+
+    quotient = exact_quotient(merged(a), merged(b))
+    return quotient if isinstance(quotient, int) else floordiv(a, b)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -263,6 +292,21 @@ def _atom(atom: Atom) -> SizeExpr:
 
 def _commutative(function: Function, a: Size, b: Size) -> SizeExpr:
     return _atom(Apply(function, *sorted((a, b), key=str)))
+
+
+def _broadcast_members(size: Size) -> list[Size]:
+    match as_atom(size):
+        case Apply("broadcast", left, right):
+            return _broadcast_members(left) + _broadcast_members(right)
+    return [size]
+
+
+def _is_capped(size: Size, original: Size) -> bool:
+    """Whether `size` is `original` under a positive cap, so that it is 1 whenever `original` is."""
+    match as_atom(size):
+        case Apply("min", left, right) if original in (left, right):
+            return bounds(right if original == left else left)[0] > 0
+    return False
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:

@@ -83,13 +83,8 @@ def _is_narrower_weight(value: Value, dtype: DType) -> bool:
     return narrower and sizes.bounds(value.type.elements)[0] >= _SMALLEST_WEIGHT
 
 
-def _at_most(a: Size, b: Size) -> Size:
-    """1 where `a <= b`, else 0."""
-    return sizes.maximum(sizes.minimum(b - a + 1, 1), 0)
-
-
 def _equal(a: Size, b: Size) -> Size:
-    return _at_most(a, b) * _at_most(b, a)
+    return sizes.at_most(a, b) * sizes.at_most(b, a)
 
 
 def _quotient(a: Size, b: Size) -> Size:
@@ -111,8 +106,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "mod": lambda a, b: a - sizes.floordiv(a, b) * b,
     "min": sizes.minimum,
     "max": sizes.maximum,
-    "le": _at_most,
-    "lt": lambda a, b: _at_most(a + 1, b),
+    "le": sizes.at_most,
+    "lt": lambda a, b: sizes.at_most(a + 1, b),
     "eq": _equal,
     "ne": lambda a, b: 1 - _equal(a, b),
     "select": lambda condition, a, b: b + condition * (a - b),

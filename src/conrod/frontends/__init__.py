@@ -1,0 +1,30 @@
+"""Model formats. Each turns its many spellings into the few operators of `conrod.ops`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from conrod.errors import ModelError
+from conrod.frontends.impostors import identify_impostor
+from conrod.frontends.source import Declared, SourceModel
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["Declared", "SourceModel", "read_model"]
+
+
+def read_model(source: bytes | memoryview | ModelProto, *, folder: Path | None, label: str) -> SourceModel:
+    """Reads a model, whose format is told by its content. `label` names it in errors.
+
+    Weights that the model keeps in other files are looked for in `folder`. The rest may stay
+    views of `source`, which must therefore not change while the model or its graphs are in use.
+    """
+    if isinstance(source, bytes | bytearray | memoryview):
+        source = memoryview(source).cast("B").toreadonly() if len(source) else memoryview(b"")
+        if description := identify_impostor(source):
+            raise ModelError(f"{label} is not an ONNX model: it is {description}")
+    from conrod.frontends.onnx import read_onnx  # Late, as the `onnx` package is slow to load.
+
+    return read_onnx(source, folder, label)

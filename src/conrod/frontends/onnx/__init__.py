@@ -1,0 +1,5 @@
+"""The ONNX importer."""
+
+from conrod.frontends.onnx.model import read_onnx
+
+__all__ = ["read_onnx"]

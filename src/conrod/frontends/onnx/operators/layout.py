@@ -1,0 +1,60 @@
+"""Small rearrangements that many lowerings share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from conrod.errors import ModelError
+from conrod.ir import Size, Value
+from conrod.ops import Builder, Concat, Iota
+
+
+def along(build: Builder, vector: Value, axis: int, rank: int) -> Value:
+    """`vector`, shaped to broadcast along one axis of a tensor of this rank."""
+    if vector.rank > 1 or not 0 <= axis < rank:
+        raise ModelError(f"{vector.type} is not a vector for axis {axis} of a tensor of rank {rank}")
+    return build.reshape(vector, (vector.type.elements, *[1] * (rank - axis - 1)))
+
+
+def positions(build: Builder, length: Size, axis: int, rank: int) -> Value:
+    """The indices along one axis, shaped to broadcast."""
+    return along(build, build.apply(Iota(length)), axis, rank)
+
+
+def without_axes(build: Builder, x: Value, axes: Collection[int]) -> Value:
+    return build.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
+
+
+def with_axis(build: Builder, x: Value, axis: int) -> Value:
+    return build.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def flipped(build: Builder, x: Value, axis: int) -> Value:
+    return build.narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+def swapped(build: Builder, x: Value, a: int, b: int) -> Value:
+    order = list(range(x.rank))
+    order[a], order[b] = order[b], order[a]
+    return build.transpose(x, order)
+
+
+def joined(build: Builder, parts: Sequence[Value], axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else build.apply(Concat(axis), *parts)
+
+
+def repeated(build: Builder, x: Value, axis: int, count: Size) -> Value:
+    """Each element `count` times in a row, as `numpy.repeat` gives them."""
+    if count == 1:
+        return x
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = build.broadcast(with_axis(build, x, axis + 1), (*before, size, count, *after))
+    return build.reshape(copies, (*before, size * count, *after))
+
+
+def onto(build: Builder, primitive: str, x: Value, operand: Value | None) -> Value:
+    """Combines `x` with an optional operand, which may broadcast to `x` but not widen it."""
+    if operand is None:
+        return x
+    build.graph.guards.broadcasts_to(operand.shape, x.shape)
+    return build.call(primitive, x, operand)

@@ -1,0 +1,38 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.layout import onto, with_axis, without_axes
+from conrod.frontends.onnx.registry import lowers
+from conrod.ir import DType, Value
+from conrod.ops import Builder, MatMul
+from conrod.ops.checks import require_rank
+
+
+@lowers("MatMul")
+def matmul(node: Call, a: Value, b: Value) -> Value:
+    build = node.build
+    rows = with_axis(build, a, 0) if a.rank == 1 else a
+    columns = with_axis(build, b, 1) if b.rank == 1 else b
+    product = build.apply(MatMul(), rows, columns)
+    return without_axes(build, product, [product.rank - back for back, x in ((2, a), (1, b)) if x.rank == 1])
+
+
+@lowers("Gemm")
+def gemm(node: Call, a: Value, b: Value, c: Value | None = None) -> Value:
+    build, beta = node.build, node.real("beta", 1.0)
+    for matrix in (a, b):
+        require_rank(matrix.type, 2, "each factor")
+    a = build.transpose(a, (1, 0)) if node.flag("transA") else a
+    b = build.transpose(b, (1, 0)) if node.flag("transB") else b
+    product = _scaled(build, build.apply(MatMul(), a, b), node.real("alpha", 1.0))
+    return product if c is None or beta == 0 else onto(build, "add", product, _scaled(build, c, beta))
+
+
+def _scaled(build: Builder, x: Value, factor: float) -> Value:
+    if factor == 1:
+        return x
+    if x.dtype.is_float or factor.is_integer():
+        return build.call("mul", x, factor)
+    return build.cast(build.call("mul", build.cast(x, DType.float64), factor), x.dtype)

@@ -1,0 +1,104 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from conrod.errors import ModelError, UnsupportedError
+from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.known import fixed
+from conrod.frontends.onnx.operators.layout import along, onto
+from conrod.frontends.onnx.operators.reductions import powered, rooted
+from conrod.frontends.onnx.registry import lowers
+from conrod.ir import Shape, Size, Value, sizes
+from conrod.ops import Conv, ConvTranspose, Pool, Window
+from conrod.ops.checks import require_rank
+
+
+def _auto_pad(node: Call) -> str:
+    return node.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""), "") or "NOTSET"
+
+
+def _stated_window(node: Call, x: Value, size: tuple[int, ...]) -> Window:
+    rank = len(size)
+    require_rank(x.type, rank + 2, "the input")
+    pads = (node.integers("pads", ()) if _auto_pad(node) == "NOTSET" else ()) or (0,) * 2 * rank
+    strides, dilations = (node.integers(name, ()) or (1,) * rank for name in ("strides", "dilations"))
+    return Window(size, strides, dilations, pads[:rank], pads[rank:])
+
+
+def _share_padding(node: Call, window: Window, totals: Shape) -> Window:
+    smaller = tuple(total // 2 for total in totals)
+    larger = tuple(total - half for total, half in zip(totals, smaller, strict=True))
+    before, after = (smaller, larger) if _auto_pad(node) == "SAME_UPPER" else (larger, smaller)
+    return replace(window, before=before, after=after)
+
+
+def _window(node: Call, x: Value, size: tuple[int, ...]) -> Window:
+    window = _stated_window(node, x, size)
+    if not _auto_pad(node).startswith("SAME"):
+        return window
+    axes = zip(x.shape[2:], window.strides, window.spans, strict=True)
+    totals = tuple(sizes.maximum(span - 1 - (size - 1) % stride, 0) for size, stride, span in axes)
+    return _share_padding(node, window, totals)
+
+
+def _filter_size(node: Call, w: Value) -> tuple[int, ...]:
+    return node.integers("kernel_shape", ()) or fixed(w.shape[2:], "the size of a filter")
+
+
+def add_bias(node: Call, x: Value, bias: Value | None) -> Value:
+    return x if bias is None else onto(node.build, "add", x, along(node.build, bias, 1, x.rank))
+
+
+@lowers("Conv")
+def conv(node: Call, x: Value, w: Value, bias: Value | None = None) -> Value:
+    op = Conv(_window(node, x, _filter_size(node, w)), node.integer("group", 1))
+    return add_bias(node, node.build.apply(op, x, w), bias)
+
+
+@lowers("ConvTranspose")
+def conv_transpose(node: Call, x: Value, w: Value, bias: Value | None = None) -> Value:
+    window = _stated_window(node, x, _filter_size(node, w))
+    extra = node.integers("output_padding", ()) or (0,) * window.rank
+    wanted: tuple[Size, ...] = node.integers("output_shape", ())[-window.rank :]
+    if len(extra) != window.rank or len(wanted) not in (0, window.rank):
+        raise ModelError(f"the output's padding and shape must have the window's {window.rank} axes")
+    if not wanted and _auto_pad(node).startswith("SAME"):
+        wanted = tuple(size * stride for size, stride in zip(x.shape[2:], window.strides, strict=True))
+    if wanted:
+        axes = zip(x.shape[2:], window.strides, window.spans, extra, wanted, strict=True)
+        excess = [(size - 1) * stride + span + more - goal for size, stride, span, more, goal in axes]
+        window = _share_padding(node, window, tuple(sizes.maximum(each, 0) for each in excess))
+        after = tuple(each - before for each, before in zip(excess, window.before, strict=True))
+        window = replace(window, after=after)  # A shortfall is made up at the end alone.
+    window = replace(window, after=tuple(after - more for after, more in zip(window.after, extra, strict=True)))
+    return add_bias(node, node.build.apply(ConvTranspose(window, node.integer("group", 1)), x, w), bias)
+
+
+def _pooling(node: Call, x: Value) -> tuple[Window, bool]:
+    """The window, and whether the number of its positions is rounded up."""
+    return _window(node, x, node.integers("kernel_shape")), node.flag("ceil_mode")
+
+
+@lowers("MaxPool")
+def max_pool(node: Call, x: Value) -> Value:
+    if node.wants(1):
+        raise UnsupportedError("the indices of the maxima are not supported")
+    return node.build.apply(Pool("max", *_pooling(node, x)), x)
+
+
+@lowers("AveragePool")
+def average_pool(node: Call, x: Value) -> Value:
+    return node.build.apply(Pool("mean", *_pooling(node, x), count_padding=node.flag("count_include_pad")), x)
+
+
+@lowers("LpPool")
+def lp_pool(node: Call, x: Value) -> Value:
+    build, order, (window, ceil) = node.build, node.integer("p", 2), _pooling(node, x)
+    # The sum is the mean times the taps, once the padding covers the overhang of the last window too.
+    counts = window.output_shape(x.shape[2:], node.guards, ceil=ceil)
+    axes = zip(counts, window.strides, window.spans, window.before, x.shape[2:], strict=True)
+    after = tuple(sizes.maximum((n - 1) * stride + span - before - size, 0) for n, stride, span, before, size in axes)
+    mean = build.apply(Pool("mean", replace(window, after=after), count_padding=True), powered(build, x, order))
+    return rooted(build, build.call("mul", mean, window.taps), order)

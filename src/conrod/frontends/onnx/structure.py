@@ -1,0 +1,180 @@
+"""A model's graphs, nodes and functions as plain data, and the order in which nodes must run."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+
+from conrod.errors import ModelError
+from conrod.frontends.onnx.tensors import ExternalData, StoredTensor, text
+
+Opsets: TypeAlias = Mapping[str, int]
+STANDARD_DOMAIN = ""
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """`kind` is one of `AttributeProto`'s. Inside a function, `refers_to` may name an attribute of the call."""
+
+    kind: int
+    value: Any
+    refers_to: str
+    proto: AttributeProto
+
+
+@dataclass(frozen=True, eq=False)
+class SourceNode:
+    """An input or output that is left out has the empty name."""
+
+    name: str
+    domain: str
+    op_type: str
+    overload: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Attribute]
+
+    @property
+    def operator(self) -> str:
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def bodies(self) -> list[Body]:
+        return [each.value for each in self.attributes.values() if isinstance(each.value, Body)]
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """The inputs, and the tensors that the node's subgraphs take from around them."""
+        return (*filter(None, self.inputs), *(name for body in self.bodies for name in body.captures))
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A graph, a subgraph or the inside of a function."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: Sequence[SourceNode]
+    constants: Mapping[str, StoredTensor] = field(default_factory=dict)
+
+    @cached_property
+    def producers(self) -> dict[str, SourceNode]:
+        producers: dict[str, SourceNode] = {}
+        given = {*self.inputs, *self.constants}
+        for node in self.nodes:
+            for name in filter(None, node.outputs):
+                if name in producers or name in given:
+                    raise ModelError(f"node {node.name!r} defines the tensor {name!r}, which is already defined")
+                producers[name] = node
+        return producers
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset((*self.inputs, *self.constants, *self.producers))
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        used = dict.fromkeys((*(name for node in self.nodes for name in node.reads), *self.outputs))
+        return tuple(name for name in used if name not in self.names)
+
+    def schedule(self, wanted: Iterable[str], outer: Container[str] = ()) -> list[SourceNode]:
+        """The nodes that `wanted` depends on, each after its own inputs and otherwise in the file's order."""
+        wanted = list(wanted)
+        for name in wanted:
+            if name not in self.names and name not in outer:
+                raise ModelError(f"nothing defines the output {name!r}")
+        needed = set(self._after_their_inputs((self.producers[n] for n in wanted if n in self.producers), outer))
+        return self._after_their_inputs((node for node in self.nodes if node in needed), outer)
+
+    def _after_their_inputs(self, roots: Iterable[SourceNode], outer: Container[str]) -> list[SourceNode]:
+        done: dict[SourceNode, None] = {}
+        for root in roots:
+            path: dict[SourceNode, Iterator[str]] = {} if root in done else {root: iter(root.reads)}
+            while path:
+                node = next(reversed(path))
+                if (name := next(path[node], None)) is None:
+                    done[path.popitem()[0]] = None
+                elif (producer := self.producers.get(name)) is None:
+                    if name not in self.names and name not in outer:
+                        raise ModelError(f"node {node.name!r} reads the tensor {name!r}, which nothing defines")
+                elif producer in path:
+                    raise ModelError(f"the graph has a cycle through node {producer.name!r} and the tensor {name!r}")
+                elif producer not in done:
+                    path[producer] = iter(producer.reads)
+        return list(done)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    body: Body
+    opsets: Opsets
+    defaults: Mapping[str, Attribute]
+
+
+def read_domain(domain: str) -> str:
+    return STANDARD_DOMAIN if domain == "ai.onnx" else text(domain)
+
+
+def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {read_domain(each.domain): each.version for each in imports}
+
+
+def read_graph(graph: GraphProto, external: ExternalData, payloads: Mapping[int, memoryview]) -> Body:
+    constants = {
+        text(tensor.name): StoredTensor(tensor, external, payloads.get(position))
+        for position, tensor in enumerate(graph.initializer)
+    }
+    inputs = tuple(name for each in graph.input if (name := text(each.name)) not in constants)
+    return Body(inputs, tuple(text(each.name) for each in graph.output), _read_nodes(graph.node, external), constants)
+
+
+def read_function(function: FunctionProto, external: ExternalData) -> Function:
+    body = Body(
+        tuple(map(text, function.input)), tuple(map(text, function.output)), _read_nodes(function.node, external)
+    )
+    return Function(body, read_opsets(function.opset_import), read_attributes(function.attribute_proto, external))
+
+
+def read_attributes(attributes: Iterable[AttributeProto], external: ExternalData) -> dict[str, Attribute]:
+    return {
+        text(each.name): Attribute(each.type, _attribute_value(each, external), text(each.ref_attr_name), each)
+        for each in attributes
+    }
+
+
+def _read_nodes(nodes: Iterable[NodeProto], external: ExternalData) -> list[SourceNode]:
+    return [
+        SourceNode(
+            text(node.name) or f"{text(node.op_type)}_{position}",
+            read_domain(node.domain),
+            text(node.op_type),
+            text(node.overload),
+            tuple(map(text, node.input)),
+            tuple(map(text, node.output)),
+            read_attributes(node.attribute, external),
+        )
+        for position, node in enumerate(nodes)
+    ]
+
+
+def _attribute_value(attribute: AttributeProto, external: ExternalData) -> Any:
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.INTS:
+            return tuple(attribute.ints)
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.FLOATS:
+            return tuple(attribute.floats)
+        case AttributeProto.STRING:
+            return text(attribute.s)
+        case AttributeProto.TENSOR:
+            return StoredTensor(attribute.t, external)
+        case AttributeProto.GRAPH:
+            return read_graph(attribute.g, external, {})
+    return None
