@@ -1,0 +1,5 @@
+"""Portable graph rewrites under one driver."""
+
+from conrod.passes.pipeline import PIPELINE, Pass, optimise
+
+__all__ = ["PIPELINE", "Pass", "optimise"]

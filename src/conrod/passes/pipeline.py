@@ -1,0 +1,55 @@
+"""The passes, in the order in which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from conrod.ir import Graph
+from conrod.passes import (
+    activations,
+    algebra,
+    attention,
+    constants,
+    epilogues,
+    indexing,
+    inference,
+    norms,
+    pointwise,
+    siblings,
+    views,
+    weights,
+    windows,
+)
+from conrod.passes.driver import Rule, rewriting
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Graph], None]
+
+
+_TIDY: tuple[Rule, ...] = (constants.fold, pointwise.tidy_operands, *views.RULES)
+
+PIPELINE = (
+    Pass("strip-training", rewriting(inference.remove_dropout, inference.freeze_batch_norm)),
+    Pass("share-constants", constants.share),
+    # From here to "merge-pointwise" a formula is one primitive, so that a pattern has few spellings.
+    Pass("simplify", rewriting(pointwise.split, *_TIDY, *algebra.RULES, *indexing.RULES, *windows.RULES)),
+    Pass("recognise-formulas", rewriting(activations.gelu, activations.softmax, *norms.RULES)),
+    Pass("recognise-attention", rewriting(attention.recognise)),
+    Pass("share-masks", constants.share),
+    Pass("fold-into-weights", rewriting(*_TIDY, epilogues.unflatten_product, *weights.RULES)),
+    Pass("merge-pointwise", rewriting(*_TIDY, pointwise.merge, epilogues.hoist_above_views)),
+    Pass("merge-products", rewriting(siblings.merge_products, views.merge_slices)),
+)
+
+
+def optimise(graph: Graph, *, observe: Callable[[str, Graph], None] | None = None) -> Graph:
+    """Rewrites `graph` in place for inference, and returns it. `observe` sees it after each pass."""
+    graph.remove_dead_nodes()
+    for name, run in PIPELINE:
+        run(graph)
+        if observe:
+            observe(name, graph)
+    return graph
