@@ -1,0 +1,69 @@
+"""Compiles functions of the kernel language, and calls them on NumPy arrays."""
+
+import ctypes
+import os
+
+import numpy as np
+import pytest
+
+from conrod.codegen import formulas, lang, linker, llvm, llvm_text
+from conrod.hardware import can_run, named_cpu
+from conrod.ir import DType
+from conrod.plan.image import Image
+
+FULL = os.environ.get("CONROD_TEST_FULL") == "1"
+CPUS = [named_cpu(name) for name in ("avx512", "avx2", "neon", "generic")]
+RUNNABLE = [cpu for cpu in CPUS if can_run(cpu)]
+
+on_every_cpu = pytest.mark.parametrize("cpu", CPUS, ids=lambda cpu: cpu.name)
+on_runnable_cpus = pytest.mark.parametrize("cpu", RUNNABLE, ids=lambda cpu: cpu.name)
+
+
+def link(*functions):
+    return Image(*linker.link([llvm.to_object(llvm_text.print_module(functions), functions[0].cpu)]))
+
+
+def load(*functions):
+    """The first function, as a callable that takes arrays for its pointers and integers for the rest."""
+    image = link(*functions).load()
+
+    def call(*args):
+        native = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(args))(image.address_of(functions[0].name))
+        return native(*(arg.ctypes.data if isinstance(arg, np.ndarray) else arg for arg in args))
+
+    return call
+
+
+def assembly(function):
+    """The instructions, one to a line."""
+    lines = llvm.to_assembly(llvm_text.print_module([function]), function.cpu).splitlines()
+    return [" ".join(line.split()) for line in lines if line.startswith("\t") and not line.startswith("\t.")]
+
+
+def write_map(body, inputs, outputs, cpu, lanes):
+    """A function that applies `body` to whole vectors of the inputs, and stores one row for each of its results."""
+    with lang.function("map", cpu) as function:
+        count, results = lang.parameter(DType.int64), lang.pointer_parameter(DType.int64)
+        sources = [lang.pointer_parameter(formulas.storage_type(dtype)) for dtype in inputs]
+        for i in lang.loop(0, count, lanes):
+            stored = [(source + i).load(lanes) for source in sources]
+            values = body(*map(formulas.from_storage, stored, inputs))
+            for position, (value, dtype) in enumerate(zip(values, outputs, strict=True)):
+                row = (results + position).load().as_pointer(formulas.storage_type(dtype))
+                (row + i).store(formulas.to_storage(value, dtype))
+    return function
+
+
+def compile_map(body, inputs, outputs, cpu, lanes):
+    """`write_map` as a function from arrays of any one length to a list of arrays."""
+    native = load(write_map(body, inputs, outputs, cpu, lanes))
+
+    def call(*arrays):
+        length = len(arrays[0])
+        padded = -(-length // lanes) * lanes
+        results = [np.empty(padded, dtype.numpy) for dtype in outputs]
+        addresses = np.array([result.ctypes.data for result in results], np.int64)
+        native(padded, addresses, *(np.resize(array, padded) for array in arrays))
+        return [result[:length] for result in results]
+
+    return call
