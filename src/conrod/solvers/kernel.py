@@ -144,6 +144,10 @@ class Tensor:
             base += self.stride(axis) * position
         return Tensor(self.kernel, base, self.layout.without(*range(len(index))))
 
+    def starting_at(self, *index: Index) -> Tensor:
+        """The same axes, with this element as the first. The shape no longer says where they end."""
+        return Tensor(self.kernel, self.at(*index).base, self.layout)
+
     def row(self, flat: Index, axes: int = -1) -> Tensor:
         """Like `at`, with one row-major number for the first `axes` axes: by default, all but the last."""
         leading = range(self.layout.rank)[:axes]
@@ -158,6 +162,11 @@ class Tensor:
         if lang.known_integer(stride) == 1:
             return formulas.from_storage((self.base + start).load(lanes, count), self.dtype)
         first, stored = self.base + stride * start, lang.constant(0, self.base.dtype, lanes)
+        if self.layout.repeats_or_runs(-1):
+            loaded = lang.Variable(stored)
+            for runs in lang.either(stride.eq(1)):
+                loaded.value = first.load(lanes, count) if runs else first.load().splat(lanes)
+            return formulas.from_storage(loaded.value, self.dtype)
         for lane in range(lanes):
             place = lane if count is None else lang.minimum(lane, count - 1)
             stored = stored.with_lane(lane, (first + stride * place).load())
@@ -206,6 +215,9 @@ class Destination:
         """The epilogue of results that lie along the last axis from `start` on."""
         if self.epilogue is None:
             return value
+        dtype = self.output.dtype
+        if value.dtype != dtype:  # The epilogue sees the result as it would have been stored.
+            value = formulas.from_storage(formulas.to_storage(value, dtype), dtype)
         extras = [extra.load(start, value.lanes, count) for extra in self.extras]
         return formulas.evaluate(self.epilogue, [value, *extras])
 

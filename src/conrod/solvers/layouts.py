@@ -38,6 +38,11 @@ class Layout:
     def is_row_major(self) -> bool:
         return self == Layout.packed(TensorType(self.dtype, self.shape))
 
+    def repeats_or_runs(self, axis: int) -> bool:
+        """Whether a vector along this axis is one load. A symbolic broadcast says which of the two only at run time."""
+        least, most = sizes.bounds(self.strides[axis])
+        return least >= 0 and most <= 1
+
     def transposed(self, order: Sequence[int]) -> Layout:
         """The axes in `order`. Any that it leaves out stay at index 0."""
         return Layout(self.dtype, tuple(self.shape[i] for i in order), tuple(self.strides[i] for i in order))
@@ -49,7 +54,7 @@ class Layout:
         added = len(shape) - self.rank
         # A symbolic size that differs from the target's is either equal to it, or 1.
         strides = (
-            stride if size == wanted or sizes.bounds(size)[0] > 1 else stride * (sizes.minimum(size, 2) - 1)
+            stride if size == wanted or sizes.bounds(size)[0] > 1 else stride * _is_several(size)
             for size, stride, wanted in zip(self.shape, self.strides, shape[added:], strict=True)
         )
         return Layout(self.dtype, shape, (0,) * added + tuple(strides))
@@ -60,6 +65,11 @@ class Layout:
 
     def __str__(self) -> str:
         return f"{TensorType(self.dtype, self.shape)} by {list(self.strides)}"
+
+
+def _is_several(size: Size) -> Size:
+    """1 if the size is more than 1, and otherwise 0."""
+    return sizes.minimum(sizes.maximum(size, 1), 2) - 1
 
 
 def coalesce(layouts: Sequence[Layout]) -> list[Layout]:

@@ -1,0 +1,68 @@
+"""Gathers, with every index checked. Where a row of the output shares its indices, it is copied in vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from conrod.codegen import lang
+from conrod.codegen.lang import Expr
+from conrod.ir import DType, Formula
+from conrod.ops import Gather
+from conrod.solvers.cpu import tiling
+from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target
+from conrod.solvers.kernel import Destination, Kernel, Tensor
+from conrod.solvers.layouts import Layout
+
+LOOKUP_CYCLES = 2
+
+
+def offers(layer: Layer, target: Target) -> Iterator[Offer]:
+    if isinstance(layer.op, Gather):
+        cycles = tiling.element_cycles(target.cpu, [layer.output.dtype] * 2, 0, layer.epilogue)
+        yield Offer(
+            Lookup(layer.op.axis, len(layer.inputs) - 1, layer.epilogue),
+            cycles * target.estimate(layer.result.elements),
+            lambda _: [*map(Operand, layer.inputs), *layer.extra_operands()],
+        )
+
+
+@dataclass(frozen=True)
+class Lookup(Schedule):
+    axis: int
+    index_count: int
+    epilogue: Formula | None
+
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        data, count = inputs[0], self.index_count
+        spread = self._spread(data, inputs[1 : 1 + count], output)
+        tensors = tiling.streamed(output, *spread, *inputs[1 + count :])
+        shape = tensors[0].shape
+        by_row = all(each.layout.strides[-1] == 0 for each in tensors[2 : 2 + count])
+        lanes = tiling.lanes_for(kernel.cpu, [data.dtype], shape[-1]) if by_row else 1
+        cycles = lanes * tiling.element_cycles(kernel.cpu, [data.dtype] * 2, 0, self.epilogue)
+        for index, spans in tiling.rows(kernel, shape, lanes, round(cycles) + LOOKUP_CYCLES):
+            row, source, *others = (each.at(*index) for each in tensors)
+            indices, destination = others[:count], Destination(row, self.epilogue, tuple(others[count:]))
+            shared = self._offset(data, indices, 0) if by_row else None
+            for span in spans:
+                offset = self._offset(data, indices, span.start) if shared is None else shared
+                destination.store(span.start, replace(source, base=source.base + offset).load(*span), span.inside)
+
+    def _spread(self, data: Tensor, indices: Sequence[Tensor], output: Tensor) -> list[Tensor]:
+        """The data at index 0, and the indices, in shapes that broadcast to the output."""
+        strides, end = data.layout.strides, self.axis + self.index_count
+        picked, after = output.layout.rank - data.layout.rank + self.index_count, data.layout.rank - end
+        source = Layout(data.dtype, output.shape, strides[: self.axis] + (0,) * picked + strides[end:])
+        widened = (Layout(i.dtype, i.shape + (1,) * after, i.layout.strides + (0,) * after) for i in indices)
+        return [data.viewed(source), *map(Tensor.viewed, indices, widened)]
+
+    def _offset(self, data: Tensor, indices: Sequence[Tensor], column: lang.Index) -> Expr:
+        offset = lang.as_expr(0)
+        for axis, tensor in enumerate(indices, self.axis):
+            given, size = tensor.load(column).cast(DType.int64), data.size(axis)
+            index = lang.select(given < 0, given + size, given) if tensor.dtype.is_signed else given
+            with lang.when(index.cast(DType.uint64) >= size.cast(DType.uint64)):
+                data.kernel.fail("the index {} is out of range for an axis of size {}", given, size)
+            offset += index * data.stride(axis)
+        return offset

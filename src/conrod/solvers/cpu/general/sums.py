@@ -1,0 +1,38 @@
+"""The wide vector in which a plain kernel adds up its products, and what that costs."""
+
+from __future__ import annotations
+
+from conrod.codegen import formulas, lang
+from conrod.codegen.lang import Expr
+from conrod.hardware import Cpu
+from conrod.ir import DType, Size, sizes
+from conrod.solvers.cpu import tiling
+from conrod.solvers.interface import Target
+
+REGISTERS = 4
+FINISH_CYCLES = 20  # To find a vector's operands, and to store it.
+
+
+def lanes_for(target: Target, dtype: DType, length: Size) -> int:
+    """For an axis of this length. Only the common types are worth the code of several registers."""
+    lanes = tiling.lanes_for(target.cpu, [dtype], length)
+    registers = REGISTERS if dtype.bits >= 32 else 1
+    while registers > 1 and registers * lanes > target.estimate(length):
+        registers //= 2
+    return registers * lanes
+
+
+def zeros(dtype: DType, lanes: int) -> lang.Variable[Expr]:
+    return lang.Variable(lang.constant(0, formulas.working_type(dtype), lanes))
+
+
+def vector_cycles(cpu: Cpu, dtype: DType, lanes: int, terms: Size) -> Size:
+    """Each term waits for the one before, or for its operand to come from the cache."""
+    return terms * max(cpu.fma_latency, lanes * dtype.itemsize // (2 * tiling.CACHE_BYTES_PER_CYCLE)) + FINISH_CYCLES
+
+
+def cycles(target: Target, dtype: DType, results: Size, length: Size, terms: Size) -> int:
+    """For so many results, in rows of this length, that each add up so many terms."""
+    lanes = lanes_for(target, dtype, length)
+    vectors = target.estimate(results) // target.estimate(length) * target.estimate(sizes.ceildiv(length, lanes))
+    return vectors * target.estimate(vector_cycles(target.cpu, dtype, lanes, terms))

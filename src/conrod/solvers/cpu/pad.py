@@ -1,0 +1,90 @@
+"""Padding in every mode. Along the innermost padded axis, a row is two margins around one plain copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from conrod.codegen import formulas, lang
+from conrod.codegen.lang import Expr, Index
+from conrod.ir import Formula, sizes
+from conrod.ops import Pad
+from conrod.solvers.cpu import tiling
+from conrod.solvers.cpu.pointwise import Map
+from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target
+from conrod.solvers.kernel import Kernel, Tensor
+from conrod.solvers.layouts import Layout
+
+
+def offers(layer: Layer, target: Target) -> Iterator[Offer]:
+    if isinstance(layer.op, Pad):
+        cycles = tiling.element_cycles(target.cpu, [layer.output.dtype] * 2, 0) * target.estimate(layer.result.elements)
+        fill = Formula.literal(layer.op.value, layer.output.dtype)
+        yield Offer(Margins(layer.op, fill), cycles, lambda _: [Operand(layer.inputs[0])])
+
+
+@dataclass(frozen=True)
+class Margins(Schedule):
+    op: Pad
+    fill: Formula  # Unlike the operator's own number, this tells -0.0 from 0.0.
+
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        order = tiling.memory_order(output)
+        padded = [place for place, axis in enumerate(order) if self.op.before[axis] + self.op.after[axis] != 0]
+        if not padded:
+            Map(Formula.operand(0, output.dtype)).emit(kernel, inputs, output)
+            return
+        # What lies inside the innermost padded axis moves as a whole: a pixel's channels, say.
+        outer = order[: padded[-1] + 1]
+        x, output = inputs[0].transposed(order), output.transposed(order)
+        cycles = sizes.product(output.shape[len(outer) :]) * output.dtype.itemsize // 8 + 1
+        before, length = kernel.size(self.op.before[outer[-1]]), x.size(len(outer) - 1)
+
+        for index, start, stop in tiling.runs(kernel, output.shape[: len(outer)], cycles):
+            places = [self._source(inputs[0], axis, at) for axis, at in zip(outer, index, strict=False)]
+            source, row = x.at(*places), output.at(*index)
+            first, end = lang.minimum(lang.maximum(before, start), stop), lang.minimum(before + length, stop)
+            if self.op.mode == "constant":
+                for axis, place in enumerate(places):
+                    if axis in padded:
+                        end = lang.select((place >= 0) & (place < x.size(axis)), end, first)
+            end = lang.maximum(end, first)
+            _copy(row.starting_at(first), source.starting_at(first - before), end - first)
+            for side in lang.loop(2):
+                low, high = lang.select(side.eq(0), start, end), lang.select(side.eq(0), first, stop)
+                if self.op.mode == "constant":
+                    _copy(row.starting_at(low), formulas.evaluate(self.fill, []), high - low)
+                else:
+                    for at in lang.loop(low, high):
+                        _copy(row.starting_at(at), source.starting_at(self._source(inputs[0], outer[-1], at)), 1)
+
+    def _source(self, x: Tensor, axis: int, at: Expr) -> Expr:
+        """Where the output's element comes from. In constant mode that may be outside."""
+        place, size = at - x.kernel.size(self.op.before[axis]), x.size(axis)
+        if self.op.mode == "constant" or self.op.before[axis] + self.op.after[axis] == 0:
+            return place
+        if self.op.mode == "edge":
+            return lang.minimum(lang.maximum(place, 0), size - 1)
+        period = size if self.op.mode == "wrap" else lang.maximum(2 * size - 2, 1)
+        phase = lang.remainder(place, period)
+        phase = lang.select(phase < 0, phase + period, phase)
+        return lang.select(phase < size, phase, period - phase)
+
+
+def _copy(output: Tensor, source: Tensor | Expr, count: Index) -> None:
+    """Copies or fills the first `count` places of the first axis."""
+    inner = output.shape[1:]
+    # Seen with a first axis of 2, the tensors show whether it merges with the others.
+    pair = [
+        each.viewed(Layout(each.dtype, (2, *inner), each.layout.strides))
+        for each in (output, source)
+        if isinstance(each, Tensor)
+    ]
+    views, _ = tiling.regrouped(pair, range(1 + len(inner)))
+    kernel, (merged, *rest) = output.kernel, views[0].shape
+    extents = [count * (kernel.size(merged) // 2), *map(kernel.size, rest)]
+    lanes = tiling.lanes_for(kernel.cpu, [output.dtype], rest[-1] if rest else None)
+    for index in tiling.indices(extents[:-1]):
+        for span in tiling.vectors(0, extents[-1], lanes):
+            value = source.splat(lanes) if isinstance(source, Expr) else views[1].at(*index).load(*span)
+            views[0].at(*index).store(span.start, value, span.inside)
