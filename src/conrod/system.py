@@ -94,11 +94,16 @@ def cache_line_bytes() -> int | None:
 # This process's share of the machine
 
 
+def usable_cores() -> int:
+    """The least of the affinity, the cgroup's quota and the physical cores."""
+    return min([_allowed_physical_cores(), *_cpu_quotas()])
+
+
 def default_threads() -> int:
-    """CONROD_THREADS, else the least of the affinity, the cgroup's quota and the physical cores."""
+    """CONROD_THREADS, else the usable cores."""
     setting = os.environ.get("CONROD_THREADS", "").strip()
     if not setting:
-        return min([_allowed_physical_cores(), *_cpu_quotas()])
+        return usable_cores()
     with suppress(ValueError):
         if int(setting) > 0:
             return int(setting)
@@ -185,11 +190,15 @@ class Pages:
         _libc.madvise(self.address, self._span, mmap.MADV_HUGEPAGE)  # A refusal only costs speed.
 
 
-def allocate_pages(size: int, *, huge: bool = False) -> Pages:
-    """Private zero pages, which take memory only when touched."""
-    # The kernel grants more than it has, and kills the process that uses it.
+def check_memory(size: int) -> None:
+    """The kernel grants more than it has, and kills the process that uses it. This refuses in time."""
     if size >= _LARGE_ALLOCATION_BYTES and size > (limit := available_memory_bytes()):
         raise DeviceError(f"cannot get {size:,} bytes of memory: this process may use {limit:,}")
+
+
+def allocate_pages(size: int, *, huge: bool = False) -> Pages:
+    """Private zero pages, which take memory only when touched."""
+    check_memory(size)
     pages = Pages(size, HUGE_PAGE_BYTES if huge else PAGE_BYTES, mmap.PROT_READ | mmap.PROT_WRITE)
     if huge:
         pages._ask_for_huge_pages()

@@ -1,0 +1,75 @@
+"""The memory that the generated runner shares with whoever loads it. A field is a position among 64-bit words."""
+
+MOST_THREADS = 256
+MOST_TILES = 2**31 - 1  # Two tile numbers share a word.
+
+_LINE = 16  # Words that threads contend for lie this far apart, as processors fetch cache lines in pairs.
+
+
+class Opcode:
+    """An instruction of a size program is an opcode and three positions in the frame: the result, `a` and `b`."""
+
+    ADD, MULTIPLY, FLOORDIV, MIN, MAX, BROADCAST = range(6)
+    REQUIRE = 6  # Ends the program if `a` is negative.
+    FOLLOW = 7  # The word at the address `a`, plus `b`.
+    WORDS = 4
+
+
+class Status:
+    DONE = 0
+    PAUSED = 1  # The time slice is over. No thread is at work, and another call carries on.
+    FAILED = 2  # A kernel complained.
+
+
+class Frame:
+    """The state of one run. The steps follow it, and then the registers of the size programs."""
+
+    CONTEXT = 0  # The kernels' own.
+    POOL, TEAM, SCRATCH, THREADS = range(_LINE, _LINE + 4)
+    ATTACH, ATTACH_LENGTH = range(THREADS + 1, THREADS + 3)  # The size program that each call starts with.
+    STEP, END = range(ATTACH_LENGTH + 1, ATTACH_LENGTH + 3)  # The steps that are still to run.
+    PARKED = END + 1  # How many seats had tiles of this step when it was paused.
+    SLICE_NS, IS_TIMED = range(PARKED + 1, PARKED + 3)
+    COMPLAINT, DETAILS = range(IS_TIMED + 1, IS_TIMED + 3)
+    STEPS = 2 * _LINE
+
+
+class StepRecord:
+    KERNEL, TILES, ARGUMENTS, CONTEXT, STARTED_NS, ENDED_NS = range(6)
+    WORDS = 6
+
+
+class Seat:
+    """One thread's share of a step."""
+
+    RANGE = 0  # The next tile in the low half, and the end in the high half.
+    STEP = 1  # The address of the step's record.
+    WORDS = _LINE
+
+
+class Team:
+    """The threads of one run, the caller's in seat 0. A late thread may look at it at any time, so it is never freed.
+
+    It starts on a page boundary.
+    """
+
+    DONE = 0  # The tiles that workers have ever finished.
+    DEALT = _LINE  # How many seats were given tiles of this step.
+    WORKERS = 2 * _LINE  # For each seat, the address of its worker.
+    PARKED = WORKERS + MOST_THREADS  # For each seat, the range that it had when the step was paused.
+    SEATS = PARKED + MOST_THREADS
+    WORDS = SEATS + MOST_THREADS * Seat.WORDS
+
+
+class Worker:
+    POST = 0  # Zero if it is free, else its team's address plus the number of its seat.
+    IS_STARTED, IS_ASLEEP, SCRATCH, THREAD = range(1, 5)
+    SEMAPHORE = 8
+    WORDS = 2 * _LINE
+
+
+class Pool:
+    BUSY = 0  # Callers in a run, and workers with a post.
+    CAPACITY = 1  # No worker is recruited beyond this many busy threads. There is one worker fewer.
+    WORKERS = _LINE
+    WORDS = WORKERS + MOST_THREADS * Worker.WORDS

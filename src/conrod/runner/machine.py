@@ -1,0 +1,58 @@
+"""What the runner needs of the processor and of Linux, beyond the kernel language."""
+
+from conrod.codegen import lang
+from conrod.codegen.lang import Expr, Pointer, Type
+from conrod.ir import DType
+
+WORD = DType.int64
+C_INT = Type(DType.int32)
+
+_CLOCK_MONOTONIC, _CLOCK_MONOTONIC_COARSE = 1, 6
+# Each rounds to nearest and traps nothing, whatever the caller had chosen.
+_FLUSHING_MODES = {"x86_64": 0x9FC0, "aarch64": 1 << 24}
+_AARCH64_YIELD = 1
+
+
+def c_int(value: int) -> Expr:
+    return lang.constant(value, C_INT.dtype)
+
+
+def address_in(field: Pointer) -> Pointer:
+    """The words that a field points to."""
+    return field.load().as_pointer(WORD)
+
+
+def now_ns(*, coarse: bool = False) -> Expr:
+    """The coarse clock moves every few milliseconds, and is cheap enough to read after every tile."""
+    time = lang.array(WORD, 2)
+    lang.call("clock_gettime", C_INT, c_int(_CLOCK_MONOTONIC_COARSE if coarse else _CLOCK_MONOTONIC), time)
+    return time.load() * 10**9 + (time + 1).load()
+
+
+def pause() -> None:
+    """Tells the core that this thread is spinning."""
+    if lang.target().arch == "x86_64":
+        lang.instruction("x86.sse2.pause", None)
+    else:
+        lang.instruction("aarch64.hint", None, c_int(_AARCH64_YIELD))
+
+
+def flush_denormals() -> Expr:
+    """Returns this thread's floating-point mode as it was."""
+    if lang.target().arch == "x86_64":
+        register = lang.array(DType.int32, 1)
+        lang.instruction("x86.sse.stmxcsr", None, register)
+        before = register.load().cast(WORD)
+    else:
+        before = lang.instruction("aarch64.get.fpcr", lang.INDEX)
+    set_float_mode(lang.as_expr(_FLUSHING_MODES[lang.target().arch]))
+    return before
+
+
+def set_float_mode(mode: Expr) -> None:
+    if lang.target().arch == "x86_64":
+        register = lang.array(DType.int32, 1)
+        register.store(mode.cast(DType.int32))
+        lang.instruction("x86.sse.ldmxcsr", None, register)
+    else:
+        lang.instruction("aarch64.set.fpcr", None, mode)

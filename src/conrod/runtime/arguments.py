@@ -1,0 +1,86 @@
+"""Checks the arrays that a caller passes, and brings inputs into the form that kernels read."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from conrod.errors import InputError
+from conrod.ir import Array, sizes
+from conrod.plan.plan import Port
+
+Shapes: TypeAlias = Sequence[tuple[int, ...]]
+
+
+def format_shape(shape: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def as_input(name: str, dtype: np.dtype[Any], value: object) -> Array:
+    """A dense, aligned array of this type. It is the value itself where possible."""
+    if type(value) is np.ndarray and value.dtype == dtype and (flags := value.flags).c_contiguous and flags.aligned:
+        return value
+    array = _as_array(f"input {name!r}", value)
+    if array.dtype != dtype and array.dtype.name != dtype.name:  # The name leaves out the byte order.
+        raise InputError(f"input {name!r} must have type {dtype}, but has type {array.dtype}")
+    return np.require(array, dtype, ("C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"))
+
+
+def as_output(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], value: object) -> Array:
+    """The caller's own buffer, which is never copied."""
+    what = f"the buffer for output {name!r}"
+    if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
+        raise InputError(f"{what} must be an array, but is a {type(value).__name__}")
+    array = _as_array(what, value)
+    if array.dtype != dtype:
+        raise InputError(f"{what} must have type {dtype}, but has type {array.dtype}")
+    if array.shape != shape:
+        raise InputError(f"{what} must have shape {format_shape(shape)}, but has shape {format_shape(array.shape)}")
+    if not array.flags.writeable:
+        raise InputError(f"{what} is read-only")
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        raise InputError(f"{what} must be aligned and contiguous in row-major order")
+    return array
+
+
+def check_apart(name: str, buffer: Array, role: str, others: Iterable[tuple[Port, Array]]) -> None:
+    for port, other in others:
+        if np.may_share_memory(buffer, other):  # Exact, as both are dense.
+            raise InputError(f"the buffer for output {name!r} overlaps {role} {port.name!r}")
+
+
+def bind(ports: Sequence[Port], shapes: Shapes) -> dict[str, int]:
+    """The value of each symbol, if the inputs have the shapes that the ports ask for."""
+    bindings: dict[str, int] = {}
+    for port, shape in zip(ports, shapes, strict=True):
+        if problem := _bind_shape(port.type.shape, shape, bindings):
+            raise InputError(
+                f"input {port.name!r} must have shape {format_shape(port.type.shape)}, "
+                f"but has shape {format_shape(shape)}: {problem}"
+            )
+    return bindings
+
+
+def _bind_shape(wanted: sizes.Shape, shape: tuple[int, ...], bindings: dict[str, int]) -> str | None:
+    """Returns what is wrong."""
+    if len(shape) != len(wanted):
+        return f"its rank is {len(shape)} and not {len(wanted)}"
+    for axis, (size, actual) in enumerate(zip(wanted, shape, strict=True)):
+        low, high = sizes.bounds(size)
+        if not low <= actual <= high:
+            return f"axis {axis} must be {low if low == high else f'from {low} to {high}'}"
+        if (
+            isinstance(symbol := sizes.as_atom(size), sizes.Symbol)
+            and bindings.setdefault(symbol.name, actual) != actual
+        ):
+            return f"{symbol.name} is {bindings[symbol.name]} elsewhere"
+    return None
+
+
+def _as_array(what: str, value: Any) -> Array:
+    if isinstance(value, np.ndarray):
+        return value
+    try:
+        return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{what} is a {type(value).__name__} that cannot be read as an array: {error}") from error

@@ -1,0 +1,87 @@
+"""The process's one thread pool. The runner starts and steers the threads: this gives it the memory to do so."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from typing import TypeVar
+
+from conrod import system
+from conrod.plan import records
+from conrod.plan.image import Image
+from conrod.plan.records import Team, Worker
+
+_T = TypeVar("_T")
+
+
+class Pool:
+    def __init__(self, runner: Image) -> None:
+        code = _immortal(runner.load())
+        word = ctypes.c_int64
+        self.evaluate = ctypes.CFUNCTYPE(word, word, word, word)(code.address_of("conrod_evaluate"))
+        self.run = ctypes.CFUNCTYPE(word, word)(code.address_of("conrod_run"))
+        pages = _immortal(system.allocate_pages(8 * records.Pool.WORDS))
+        self.address = pages.address
+        self._words = pages.view.cast("q")
+        self._cores = system.usable_cores()
+        self._scratch: list[system.Pages] = []
+        self._spare_teams: list[int] = []
+
+    def borrow_team(self) -> int:
+        try:
+            return self._spare_teams.pop()
+        except IndexError:
+            return _immortal(system.allocate_pages(8 * Team.WORDS)).address
+
+    def return_team(self, address: int) -> None:
+        self._spare_teams.append(address)
+
+    def _provide(self, threads: int, scratch_bytes: int) -> None:
+        """Scratch memory belongs to the worker, since one that is late may still join a run that it has no seat in."""
+        capacity = min(max(threads, self._cores, self._words[records.Pool.CAPACITY]), records.MOST_THREADS)
+        # A power of two bounds what is left behind by growing. No memory is taken until a worker touches it.
+        needed = max(system.HUGE_PAGE_BYTES, 1 << (scratch_bytes - 1).bit_length(), *(p.size for p in self._scratch))
+        for number in range(capacity - 1):
+            if number == len(self._scratch) or self._scratch[number].size < needed:
+                self._scratch[number : number + 1] = [_immortal(system.allocate_pages(needed, huge=True))]
+                self._words[_worker(number) + Worker.SCRATCH] = self._scratch[number].address
+        self._words[records.Pool.CAPACITY] = capacity
+
+    def _forget_threads(self) -> None:
+        self._words[records.Pool.BUSY] = 0
+        for number in range(len(self._scratch)):
+            for field in (Worker.POST, Worker.IS_STARTED, Worker.IS_ASLEEP):
+                self._words[_worker(number) + field] = 0
+
+
+_pool: Pool | None = None
+_lock = threading.Lock()
+
+
+def shared_pool(runner: Image, threads: int, scratch_bytes: int) -> Pool:
+    """The pool, made ready for runs of this many threads. The first runner that it is given serves every plan."""
+    global _pool
+    with _lock:
+        _pool = _pool or Pool(runner)
+        _pool._provide(threads, scratch_bytes)
+        return _pool
+
+
+def _start_afresh() -> None:
+    global _lock
+    _lock = threading.Lock()
+    if _pool:
+        _pool._forget_threads()
+
+
+system.after_fork_in_child(_start_afresh)
+
+
+def _worker(number: int) -> int:
+    return records.Pool.WORKERS + number * Worker.WORDS
+
+
+def _immortal(owner: _T) -> _T:
+    """Workers never end, so what they touch must outlive even the interpreter."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+    return owner

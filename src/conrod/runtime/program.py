@@ -1,0 +1,177 @@
+"""A plan that is ready to run."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from conrod.errors import Cancelled, ConrodError, DeviceError, InputError
+from conrod.ir import Array, sizes
+from conrod.plan import records
+from conrod.plan.image import Image
+from conrod.plan.plan import Plan, Step
+from conrod.plan.records import Status, StepRecord
+from conrod.plan.table import step_record
+from conrod.runtime import arguments
+from conrod.runtime.arguments import Shapes
+from conrod.runtime.pool import shared_pool
+from conrod.runtime.workspace import Frame, LoadedPlan, Workspace
+
+_SLICE_NS = 100_000_000  # Python handles signals between slices.
+_WATCHFUL_SLICE_NS = 20_000_000
+
+# NumPy's C interface fixes an array's data pointer just after the object's header. The runner reads it from there,
+# which is many times faster than asking NumPy for it.
+_DATA_POINTER = object.__basicsize__
+
+
+class StepTime(NamedTuple):
+    """One step of one run, with its sizes evaluated. The times are those of `time.monotonic_ns`."""
+
+    step: Step
+    started_ns: int
+    ended_ns: int
+    tiles: int
+    flops: int
+    bytes_moved: int
+
+
+class Program:
+    """Any number of threads may run it at once. Programs that are given one list of `workspaces` share their arenas."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        constants: Sequence[Array],
+        runner: Image,
+        threads: int,
+        workspaces: list[Workspace] | None = None,
+    ) -> None:
+        self.plan = plan
+        threads = min(threads, records.MOST_THREADS)
+        loaded = LoadedPlan(plan, constants, shared_pool(runner, threads, plan.scratch_bytes), threads)
+        self._open: tuple[LoadedPlan, list[Workspace]] | None = loaded, [] if workspaces is None else workspaces
+
+    def run(
+        self,
+        inputs: Sequence[object],
+        *,
+        into: Sequence[object | None] | None = None,
+        timeout: float | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Array]:
+        """Inputs and outputs are in the plan's order. `into` has the caller's buffer, or None, for each output."""
+        arrays = self._as_inputs(inputs)
+        return self.execute(arrays, [array.shape for array in arrays], into, timeout, cancel)
+
+    def profile(self, inputs: Sequence[object]) -> list[StepTime]:
+        """Runs once, and times each step."""
+        arrays = self._as_inputs(inputs)
+        times: list[StepTime] = []
+        self.execute(arrays, [array.shape for array in arrays], times=times)
+        return times
+
+    def close(self) -> None:
+        """The memory is freed as soon as the runs that are under way have ended."""
+        self._open = None
+
+    def execute(
+        self,
+        inputs: list[Array],
+        shapes: Shapes,
+        into: Sequence[object | None] | None = None,
+        timeout: float | None = None,
+        cancel: threading.Event | None = None,
+        *,
+        steps: range | None = None,
+        times: list[StepTime] | None = None,
+    ) -> list[Array]:
+        """`run`, for inputs that `arguments.as_input` has returned. Each step's time is appended to `times`."""
+        loaded, idle = self._open or _refuse_closed()
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = Workspace(loaded.pool)
+        try:
+            frame = workspace.frame(loaded, shapes)
+            outputs = _outputs(loaded, frame.output_shapes, inputs, into)
+            words = frame.words
+            for port, array in enumerate(inputs + outputs, loaded.table.ports.start):
+                words[port] = id(array) + _DATA_POINTER
+            first, end = (0, len(self.plan.steps)) if steps is None else (steps.start, steps.stop)
+            words[records.Frame.STEP], words[records.Frame.END], words[records.Frame.PARKED] = first, end, 0
+            words[records.Frame.IS_TIMED] = times is not None
+            if _run_in_slices(loaded, frame, timeout, cancel) == Status.FAILED:
+                raise self._complaint(frame)
+            if times is not None:
+                times += self._times(frame, shapes, range(first, end))
+            return outputs
+        finally:
+            idle.append(workspace)  # However the run ended, no thread is at work in it.
+
+    def _as_inputs(self, inputs: Sequence[object]) -> list[Array]:
+        loaded, _ = self._open or _refuse_closed()
+        if len(inputs) != len(self.plan.inputs):
+            raise InputError(f"the plan has {len(self.plan.inputs)} inputs, but {len(inputs)} were given")
+        return list(map(arguments.as_input, (port.name for port in self.plan.inputs), loaded.input_types, inputs))
+
+    def _complaint(self, frame: Frame) -> InputError:
+        step = self.plan.steps[frame.words[records.Frame.STEP]]
+        details = frame.words[records.Frame.DETAILS : records.Frame.STEPS]
+        text = step.complaints[frame.words[records.Frame.COMPLAINT]].format(*details)
+        return InputError(f"{text} (at node {', '.join(map(repr, step.sources))})" if step.sources else text)
+
+    def _times(self, frame: Frame, shapes: Shapes, numbers: range) -> list[StepTime]:
+        bindings = arguments.bind(self.plan.inputs, shapes)
+
+        def step_time(number: int) -> StepTime:
+            step, record = self.plan.steps[number], frame.words[step_record(number) :]
+            work = sizes.evaluate_shape((step.tiles, step.flops, step.bytes_moved), bindings)
+            return StepTime(step, record[StepRecord.STARTED_NS], record[StepRecord.ENDED_NS], *work)
+
+        return list(map(step_time, numbers))
+
+
+def _outputs(
+    loaded: LoadedPlan, shapes: Shapes, inputs: list[Array], into: Sequence[object | None] | None
+) -> list[Array]:
+    try:
+        if into is None:
+            return list(map(np.empty, shapes, loaded.output_types))
+        outputs: list[Array] = []
+        for port, dtype, shape, buffer in zip(loaded.plan.outputs, loaded.output_types, shapes, into, strict=True):
+            if buffer is None:
+                outputs.append(np.empty(shape, dtype))
+                continue
+            array = arguments.as_output(port.name, dtype, shape, buffer)
+            arguments.check_apart(port.name, array, "input", zip(loaded.plan.inputs, inputs, strict=True))
+            arguments.check_apart(port.name, array, "that for", zip(loaded.plan.outputs, outputs, strict=False))
+            outputs.append(array)
+        return outputs
+    except (MemoryError, ValueError) as error:  # NumPy refuses even an empty array if its other sizes are vast.
+        raise DeviceError(f"cannot get memory for the outputs: {error}") from error
+
+
+def _run_in_slices(loaded: LoadedPlan, frame: Frame, timeout: float | None, cancel: threading.Event | None) -> int:
+    time_slice = _SLICE_NS if cancel is None else _WATCHFUL_SLICE_NS
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    status: int = Status.PAUSED
+    while status == Status.PAUSED:
+        if cancel is not None and cancel.is_set():
+            raise Cancelled("the run was cancelled")
+        if timeout is not None:
+            if (seconds_left := deadline - time.monotonic()) <= 0:
+                raise Cancelled(f"the run took longer than its timeout of {timeout} seconds")
+            time_slice = int(min(time_slice, seconds_left * 1e9))
+        frame.words[records.Frame.SLICE_NS] = time_slice
+        status = loaded.pool.run(frame.address)
+    return status
+
+
+def _refuse_closed() -> NoReturn:
+    raise ConrodError("the model has been closed")

@@ -1,0 +1,123 @@
+"""The memory that one call works in."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from array import array
+from collections.abc import Sequence
+
+from conrod import system
+from conrod.errors import DeviceError, InputError
+from conrod.ir import Array
+from conrod.plan import records
+from conrod.plan.plan import Plan
+from conrod.plan.records import Opcode, StepRecord
+from conrod.plan.table import step_record, tabulate
+from conrod.runtime import arguments
+from conrod.runtime.arguments import Shapes
+from conrod.runtime.constants import address_of, copy_into_place, is_in_place
+from conrod.runtime.pool import Pool
+
+_HUGE_ARENA_BYTES = 512 << 10  # A huge page also spreads an arena evenly over the sets of the caches.
+_SPARE_BYTES = 32 << 20
+
+
+class LoadedPlan:
+    """A plan whose code and constants are in memory. They stay there for as long as anything refers to this."""
+
+    def __init__(self, plan: Plan, constants: Sequence[Array], pool: Pool, threads: int) -> None:
+        assert tuple(constant.nbytes for constant in constants) == plan.constant_bytes
+        self.plan, self.pool, self.table = plan, pool, tabulate(plan)
+        self.input_types = [port.type.dtype.numpy for port in plan.inputs]
+        self.output_types = [port.type.dtype.numpy for port in plan.outputs]
+        self._constants = list(constants) if all(map(is_in_place, constants)) else copy_into_place(constants)
+        self._code = plan.image.load() if plan.steps else None
+
+        words = self.table.words
+        words[records.Frame.POOL], words[records.Frame.THREADS] = pool.address, threads
+        words[records.Frame.ATTACH], words[records.Frame.ATTACH_LENGTH] = _extent(self.table.attach)
+        for register, constant in zip(self.table.constants, self._constants, strict=True):
+            words[register] = address_of(constant)
+        if self._code:
+            for number, step in enumerate(plan.steps):
+                words[step_record(number) + StepRecord.KERNEL] = self._code.address_of(step.kernel)
+
+
+class Frame:
+    """One plan's sizes and steps within a workspace. They are worked out again only when the shapes change."""
+
+    def __init__(self, loaded: LoadedPlan, team: int) -> None:
+        self._loaded = loaded
+        pages = system.allocate_pages(8 * len(loaded.table.words))
+        self.address = pages.address
+        self.words = pages.view.cast("q")
+        self.words[:] = loaded.table.words
+        self.words[loaded.table.frame], self.words[records.Frame.TEAM] = self.address, team
+        self.input_shapes: Shapes | None = None  # None until the steps are fit to run.
+        self.output_shapes: Shapes = ()
+
+    def measure(self, shapes: Shapes) -> int:
+        """Works out the sizes, and returns the bytes of the arena."""
+        plan, table = self._loaded.plan, self._loaded.table
+        self.input_shapes = None
+        bindings = arguments.bind(plan.inputs, shapes)
+        for name, register in table.symbols.items():
+            self.words[register] = bindings[name]
+        if (failed := self._evaluate(table.measure)) >= 0:
+            given = ", ".join(
+                f"{port.name!r} {arguments.format_shape(shape)}"
+                for port, shape in zip(plan.inputs, shapes, strict=True)
+            )
+            if failed in table.guards:
+                raise InputError(f"the inputs ({given}) do not fit the model: {table.guards[failed].explain(bindings)}")
+            raise DeviceError(f"for the inputs ({given}), the model's tensors are too large for any memory")
+        self.output_shapes = [tuple(self.words[register] for register in shape) for shape in table.output_shapes]
+        return self.words[table.arena_bytes]
+
+    def place(self, shapes: Shapes, scratch: int, arena: int) -> None:
+        self.words[records.Frame.SCRATCH], self.words[self._loaded.table.arena] = scratch, arena
+        self._evaluate(self._loaded.table.place)
+        self.input_shapes = shapes
+
+    def _evaluate(self, program: array[int]) -> int:
+        failed: int = self._loaded.pool.evaluate(self.address, *_extent(program))
+        return failed
+
+
+class Workspace:
+    """An arena, a team and a frame for each plan. The size classes of a model take turns in it."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._team = pool.borrow_team()
+        weakref.finalize(self, pool.return_team, self._team)
+        self._memory = system.allocate_pages(0)
+        self._frames: dict[LoadedPlan, Frame] = {}
+        self.needed_bytes = 0  # The most that any run has.
+
+    def frame(self, loaded: LoadedPlan, shapes: Shapes) -> Frame:
+        """A frame that is ready to run inputs of these shapes."""
+        frame = self._frames.get(loaded) or self._frames.setdefault(loaded, Frame(loaded, self._team))
+        if frame.input_shapes != shapes:
+            scratch_bytes = -(-loaded.plan.scratch_bytes // system.PAGE_BYTES) * system.PAGE_BYTES
+            needed = scratch_bytes + frame.measure(shapes)
+            outputs = zip(loaded.output_types, frame.output_shapes, strict=True)
+            system.check_memory(needed + sum(dtype.itemsize * math.prod(shape) for dtype, shape in outputs))
+            self._grow(needed)
+            frame.place(shapes, scratch=self._memory.address, arena=self._memory.address + scratch_bytes)
+        return frame
+
+    def _grow(self, needed: int) -> None:
+        if needed > self._memory.size:
+            for frame in self._frames.values():
+                frame.input_shapes = None
+            self._memory.close()
+            # Room to spare takes no memory until it is used, and saves moving when sizes creep up.
+            size = needed + min(needed, _SPARE_BYTES)
+            self._memory = system.allocate_pages(size, huge=needed >= _HUGE_ARENA_BYTES)
+        self.needed_bytes = max(self.needed_bytes, needed)
+
+
+def _extent(program: array[int]) -> tuple[int, int]:
+    address, words = program.buffer_info()
+    return address, words // Opcode.WORDS

@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    """Keeps the tests away from the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONROD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

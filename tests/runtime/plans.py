@@ -1,0 +1,109 @@
+"""Plans written by hand, whose kernels show what the runner did."""
+
+import functools
+
+from conrod import runner
+from conrod.codegen import abi, lang, linker, llvm
+from conrod.codegen.llvm_text import print_module
+from conrod.hardware import named_cpu
+from conrod.ir import DType, TensorType
+from conrod.plan.image import Image
+from conrod.plan.plan import Place, Plan, Port, Step
+from conrod.runtime import Program
+
+CPU = named_cpu("generic")
+SCRATCH_WORDS = 16
+
+
+def _words(argument):
+    return argument.load().as_pointer(DType.int64)
+
+
+def advance(arguments, tile, scratch, context):
+    """counts[tile] += 1, once it has seen that a distant tile of the step before is done. Sizes: round, tiles."""
+    counts, round_, tiles = _words(arguments), (arguments + 1).load(), (arguments + 2).load()
+    distant = (counts + (tile + tiles // 2) % tiles).atomic_load()
+    before = (counts + tile).atomic_add(1)
+    with lang.when(before.ne(round_) | (distant < round_) | (distant > round_ + 1)):
+        (context + abi.ERROR).store(1)
+
+
+def linger(arguments, tile, scratch, context):
+    """Sleeps with a mark in its scratch memory, and adds its thread to threads[tile]. Size: microseconds."""
+    thread = lang.call("pthread_self", lang.INDEX)
+    for word in range(SCRATCH_WORDS):
+        (scratch + word).store(thread + tile)
+    lang.call("usleep", lang.Type(DType.int32), (arguments + 1).load().cast(DType.int32))
+    with lang.when((scratch + (SCRATCH_WORDS - 1)).load().ne(thread + tile) | (scratch.address % 4096).ne(0)):
+        (context + abi.ERROR).store(1)
+    (_words(arguments) + tile).atomic_add(thread)
+
+
+def halve(arguments, tile, scratch, context):
+    """y[tile] = x[tile] / 2, slowly enough that every thread takes part."""
+    lang.call("usleep", lang.Type(DType.int32), lang.constant(200, DType.int32))
+    x, y = (_words(arguments + position).cast(DType.float32) + tile for position in range(2))
+    y.store(x.load() * 0.5)
+
+
+def increment(arguments, tile, scratch, context):
+    """y[tile] = x[tile] + 1, with a complaint about a negative x."""
+    x = (_words(arguments) + tile).load()
+    with lang.when(x < 0):
+        (context + abi.ERROR).store(1)
+        (context + abi.DETAILS).store(x)
+        (context + abi.DETAILS + 1).store(tile)
+    (_words(arguments + 1) + tile).store(x + 1)
+
+
+def record(arguments, tile, scratch, context):
+    """y[0] = the size."""
+    _words(arguments).store((arguments + 1).load())
+
+
+@functools.cache
+def image():
+    functions = []
+    for write in (advance, linger, halve, increment, record):
+        with lang.function(write.__name__, CPU) as function:
+            arguments, tile = lang.pointer_parameter(DType.int64), lang.parameter(DType.int64)
+            write(arguments, tile, lang.pointer_parameter(DType.int64), lang.pointer_parameter(DType.int64))
+        functions.append(function)
+    return Image(*linker.link([llvm.to_object(print_module(functions), CPU)]))
+
+
+@functools.cache
+def runner_image():
+    return runner.build(CPU)
+
+
+def port(name, *shape, dtype=DType.int64):
+    return Port(name, TensorType(dtype, shape))
+
+
+def step(kernel, tiles, places, sizes=(), complaint="the runner broke its promise"):
+    places = tuple(Place(*place) for place in places)
+    return Step(
+        kernel.__name__, tiles, places, tuple(sizes), (complaint,), "test", "", ("the node",), tiles, 16 * tiles
+    )
+
+
+def plan(inputs, outputs, steps, *, guards=(), buffers=(), constant_bytes=(), scratch_bytes=8 * SCRATCH_WORDS):
+    parts = (inputs, outputs, guards, buffers, constant_bytes)
+    return Plan(*map(tuple, parts), scratch_bytes, tuple(steps), image())
+
+
+def program(plan, threads=1, constants=(), workspaces=None):
+    return Program(plan, constants, runner_image(), threads, workspaces)
+
+
+def rounds(count, tiles, threads):
+    """Adds `count` to each element of its output, which must start as zeros."""
+    steps = [step(advance, tiles, [("output", 0)], (round_, tiles)) for round_ in range(count)]
+    return program(plan([], [port("counts", tiles)], steps), threads)
+
+
+def lingering(tiles, microseconds, threads, steps=1):
+    """Adds the thread that ran each tile to its output."""
+    one = step(linger, tiles, [("output", 0)], (microseconds,))
+    return program(plan([], [port("threads", tiles)], [one] * steps), threads)
