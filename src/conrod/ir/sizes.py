@@ -11,10 +11,14 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Literal, TypeAlias
 
+from conrod.errors import UnsupportedError
+
 LARGEST_FREE_SIZE = 2**31 - 1
+# A few nodes can make an expression grow exponentially, so its growth is bounded.
+_MOST_TERMS, _HIGHEST_DEGREE, _LONGEST_TEXT, _DEEPEST_NESTING = 1024, 64, 1 << 15, 64
 
 Size: TypeAlias = "int | SizeExpr"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -45,6 +49,10 @@ class Apply:
     def __str__(self) -> str:
         return f"{self.function}({self.left}, {self.right})"
 
+    @cached_property
+    def nesting(self) -> int:
+        return 1 + max(_nesting(self.left), _nesting(self.right))
+
 
 Atom: TypeAlias = Symbol | Apply
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -60,6 +68,7 @@ class SizeExpr:
         return _polynomial((*self.terms, *_terms(other)))
 
     def __mul__(self, other: Size) -> Size:
+        _require_simple(len(self.terms) * len(_terms(other)) <= _MOST_TERMS and len(self.terms[0][0]) < _HIGHEST_DEGREE)
         return _polynomial((m + n, a * b) for m, a in self.terms for n, b in _terms(other))
 
     __radd__ = __add__
@@ -132,7 +141,19 @@ def floordiv(a: Size, b: Size) -> Size:
     whole = _polynomial((monomial, factor // b) for monomial, factor in _terms(a) if factor % b == 0 or not monomial)
     rest = a - whole * b
     low, high = bounds(rest)
-    return whole + (low // b if low // b == high // b else _atom(Apply("floordiv", rest, b)))
+    if low // b == high // b:
+        return whole + low // b
+    match _terms(rest):
+        case [((Apply("floordiv", inner, int(divisor)),), 1), *others] if not any(monomial for monomial, _ in others):
+            return whole + floordiv(inner + _polynomial(others) * divisor, divisor * b)
+    common = math.gcd(b, *(factor for monomial, factor in _terms(rest) if monomial))
+    reduced = _polynomial((monomial, factor // common) for monomial, factor in _terms(rest))
+    return whole + _atom(Apply("floordiv", reduced, b // common))
+
+
+def truncdiv(a: Size, b: Size) -> Size:
+    """Division that rounds towards zero, by a divisor that is not negative."""
+    return maximum(a, 0) // b - maximum(-a, 0) // b
 
 
 def exact_quotient(a: Size, b: Size) -> Size | None:
@@ -191,8 +212,8 @@ def broadcast(a: Size, b: Size) -> Size:
     return reduce(lambda left, right: _commutative("broadcast", left, right), needed)
 
 
-def likely_quotient(a: Size, b: Size) -> Size:
-    """`a / b`, for a caller that goes on to require that the result times `b` is `a`.
+def likely_quotient(a: Size, b: Size) -> Size | None:
+    """`a / b` as a polynomial, for a caller that goes on to require that the result times `b` is `a`.
 
     Sizes that were broadcast together are nearly always equal. If taking them so makes the
     division exact, that is the answer: a guard is cheap, and an opaque quotient spoils all that follows.
@@ -214,7 +235,7 @@ def likely_quotient(a: Size, b: Size) -> Size:
         )
 
     quotient = exact_quotient(merged(a), merged(b))
-    return quotient if isinstance(quotient, int) else floordiv(a, b)
+    return quotient if isinstance(quotient, int) else None
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -230,15 +251,34 @@ def bounds(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size.bounds
 
 
+@lru_cache(maxsize=4096)  # Nested minima and maxima would ask the same question exponentially often.
 def surely_at_most(a: Size, b: Size) -> bool:
-    if bounds(b - a)[0] >= 0:
-        return True
-    smaller, larger = as_atom(a), as_atom(b)
-    if isinstance(smaller, Apply) and smaller.function == "min":
-        return surely_at_most(smaller.left, b) or surely_at_most(smaller.right, b)
-    if isinstance(larger, Apply) and larger.function == "max":
-        return surely_at_most(a, larger.left) or surely_at_most(a, larger.right)
+    low, high = bounds(b - a)
+    if low >= 0 or high < 0:
+        return low >= 0
+    match as_atom(a):
+        case Apply("max", left, right):
+            return surely_at_most(left, b) and surely_at_most(right, b)
+        case Apply("min", left, right) if surely_at_most(left, b) or surely_at_most(right, b):
+            return True
+    match as_atom(b):
+        case Apply("min", left, right):
+            return surely_at_most(a, left) and surely_at_most(a, right)
+        case Apply("max", left, right):
+            return surely_at_most(a, left) or surely_at_most(a, right)
     return False
+
+
+def substitute(size: Size, replacements: Mapping[Symbol, Size]) -> Size:
+    """`size` with some of its symbols replaced, and simplified again."""
+
+    def replaced(atom: Atom) -> Size:
+        if isinstance(atom, Symbol):
+            return replacements.get(atom, _atom(atom))
+        function = {"floordiv": floordiv, "min": minimum, "max": maximum, "broadcast": broadcast}[atom.function]
+        return function(substitute(atom.left, replacements), substitute(atom.right, replacements))
+
+    return total(factor * product(map(replaced, monomial)) for monomial, factor in _terms(size))
 
 
 def is_static(shape: Iterable[Size]) -> bool:
@@ -286,7 +326,18 @@ def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
     return size.terms if isinstance(size, SizeExpr) else (((), operator.index(size)),)
 
 
+def _require_simple(is_simple: bool) -> None:
+    if not is_simple:
+        raise UnsupportedError("a size depends on the free sizes in too complex a way; fix the input shapes")
+
+
+def _nesting(size: Size) -> int:
+    atoms = (atom for monomial, _ in _terms(size) for atom in monomial)
+    return max((atom.nesting for atom in atoms if isinstance(atom, Apply)), default=0)
+
+
 def _atom(atom: Atom) -> SizeExpr:
+    _require_simple(isinstance(atom, Symbol) or (atom.nesting <= _DEEPEST_NESTING and len(str(atom)) <= _LONGEST_TEXT))
     return SizeExpr((((atom,), 1),))
 
 

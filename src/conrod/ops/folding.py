@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,12 +15,14 @@ from conrod.ops.interpreter import apply_reference
 from conrod.ops.movement import Concat, Gather, Sizes
 from conrod.ops.pointwise import Pointwise
 from conrod.ops.reductions import Reduce
-from conrod.ops.views import View
+from conrod.ops.views import Slice, Transpose, View
+from conrod.ops.windows import Conv, ConvTranspose, Pool
 
 # Folding may make a tensor that is larger than its inputs, such as a mask, up to this size.
 LARGEST_GROWN_CONSTANT = 64 << 20
 LARGEST_SIZE_TENSOR = 256
 _SMALLEST_WEIGHT = 4096
+_MOST_FOLDED_FLOPS = 1 << 32
 _SIZE_TYPES = (DType.int64, DType.int32, DType.bool)
 
 
@@ -28,7 +31,7 @@ def fold_constants(op: Op, inputs: Sequence[Value], result: TensorType) -> Array
     data = [value.data for value in inputs if value.data is not None]
     if len(data) < len(inputs) or not isinstance(result.nbytes, int):
         return None
-    if result.nbytes > max(LARGEST_GROWN_CONSTANT, 2 * sum(each.nbytes for each in data)):
+    if not _is_affordable(op, inputs, result):
         return None
     if isinstance(op, Pointwise) and any(_is_narrower_weight(value, result.dtype) for value in inputs):
         return None
@@ -63,7 +66,8 @@ def fold_sizes(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | N
             case Gather() if all(value.data is not None for value in inputs[1:]):
                 return op.reference([known[0], *(index.astype(np.int64) for index in known[1:])])
             case Reduce("prod" | "sum" as kind, axes):
-                return np.asarray(getattr(np, kind)(known[0], axes, keepdims=True), object)
+                exact = getattr(np, kind)(known[0], axes, keepdims=True)
+                return np.asarray(np.frompyfunc(_wrapped, 2, 1)(exact, np.array(result.dtype, object)), object)
             case Pointwise(formula):
                 each = np.frompyfunc(lambda *elements: _evaluate(formula, elements), len(known), 1)
                 return np.asarray(each(*known), object)
@@ -72,6 +76,24 @@ def fold_sizes(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | N
     except InputError as error:
         raise ModelError(str(error)) from None
     return None
+
+
+def _is_affordable(op: Op, inputs: Sequence[Value], result: TensorType) -> bool:
+    if isinstance(op, Transpose | Slice):  # NumPy copies nothing for these.
+        return True
+    if isinstance(op, Conv | ConvTranspose | Pool):  # Their references pad and loop without bound.
+        return False
+    operands = [value.type for value in inputs]
+    if not isinstance(op, Pointwise) and not sizes.surely_at_most(op.flops(operands, result), _MOST_FOLDED_FLOPS):
+        return False
+    given = sum(_stored_bytes(value.data) for value in set(inputs) if value.data is not None)
+    limit = given if isinstance(op, Concat) else 2 * given
+    return sizes.surely_at_most(result.nbytes, max(LARGEST_GROWN_CONSTANT, limit))
+
+
+def _stored_bytes(array: Array) -> int:
+    """An axis that was broadcast takes no memory."""
+    return array.itemsize * math.prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
 
 
 class _NotASize(Exception):
@@ -92,7 +114,7 @@ def _quotient(a: Size, b: Size) -> Size:
         return exact
     if sizes.bounds(b)[0] < 0:
         raise _NotASize
-    return sizes.maximum(a, 0) // b - sizes.maximum(-a, 0) // b  # Towards zero.
+    return sizes.truncdiv(a, b)
 
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -115,6 +137,16 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 _LOGIC: dict[str, Callable[..., Any]] = {"not": lambda a: 1 - a, "and": sizes.minimum, "or": sizes.maximum}
 
 
+def _wrapped(size: Size, dtype: DType) -> Size:
+    """`size` as `dtype` holds it. An expression is trusted not to overflow unless a factor of it does."""
+    half = 1 << dtype.bits - 1
+    if isinstance(size, int):
+        return (size + half) % (2 * half) - half
+    if any(abs(factor) > half for _, factor in size.terms) and dtype != DType.bool:
+        raise _NotASize
+    return size
+
+
 def _evaluate(formula: Formula, operands: Sequence[Size]) -> Size:
     def step(node: Formula, args: Sequence[Size]) -> Size:
         if node.dtype not in _SIZE_TYPES:
@@ -126,14 +158,11 @@ def _evaluate(formula: Formula, operands: Sequence[Size]) -> Size:
                 return int(node.value)
             case "cast" if node.dtype == DType.bool:
                 return 1 - _equal(args[0], 0)
-            case "cast" if node.dtype == DType.int32 and isinstance(args[0], int):
-                return (args[0] + 2**31) % 2**32 - 2**31
             case "cast":
-                return args[0]
+                return _wrapped(args[0], node.dtype)
         function = _ARITHMETIC.get(node.primitive) or (_LOGIC.get(node.primitive) if node.dtype == DType.bool else None)
         if function is None:
             raise _NotASize
-        size: Size = function(*args)
-        return size
+        return _wrapped(function(*args), node.dtype)
 
     return formula.fold(step)

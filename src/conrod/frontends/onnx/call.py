@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from onnx import AttributeProto
 
 from conrod.errors import ModelError
+from conrod.frontends.onnx.namesakes import Namesakes
 from conrod.frontends.onnx.structure import Attribute, Body
 from conrod.frontends.onnx.tensors import dtype_of
 from conrod.ir import Array, DType, Guards, Value
@@ -25,6 +26,7 @@ class Call:
     opset: int
     attributes: Mapping[str, Attribute]
     outputs: Sequence[str]
+    namesakes: Namesakes
     inline: Callable[[Body], Sequence[Value]]
 
     @property

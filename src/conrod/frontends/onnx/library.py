@@ -45,7 +45,7 @@ class Library:
         # A branch that is never taken may hold anything, so subgraphs count only once the model is lost anyway.
         if _Survey(self, nodes, opsets, subgraphs=False).missing:
             missing = _Survey(self, nodes, opsets, subgraphs=True).missing
-            lines = "".join(f"\n  {_printable(each)}: {_some_of(missing[each])}" for each in sorted(missing))
+            lines = "".join(f"\n  {printable(each)}: {_some_of(missing[each])}" for each in sorted(missing))
             count = "an operator that is" if len(missing) == 1 else f"{len(missing)} operators that are"
             raise UnsupportedError(f"the graph uses {count} not supported:{lines}")
 
@@ -133,7 +133,7 @@ def _type_proto(value: Value | None) -> TypeProto:
     return helper.make_tensor_type_proto(code_of(value.dtype), shape)
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     return name if name and name.isprintable() else repr(name)
 
 

@@ -6,6 +6,8 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from weakref import WeakSet
 
 from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
@@ -13,9 +15,11 @@ from conrod.frontends.onnx.library import (
     DEEPEST_CALL,
     MOST_INLINED_NODES,
     Library,
+    printable,
     standard_function,
     standard_opset,
 )
+from conrod.frontends.onnx.namesakes import Namesakes
 from conrod.frontends.onnx.operators import LOWERINGS
 from conrod.frontends.onnx.registry import Results
 from conrod.frontends.onnx.structure import Attribute, Body, Function, Opsets, SourceNode
@@ -47,10 +51,11 @@ class Scope:
 
 
 class Lowerer:
-    def __init__(self, build: Builder, library: Library) -> None:
+    def __init__(self, build: Builder, library: Library, namesakes: Namesakes) -> None:
         self._build = build
         self._library = library
-        self._named = set(build.graph.inputs)
+        self._namesakes = namesakes
+        self._named = WeakSet(build.graph.inputs)
         self._inlined_nodes = 0
 
     def lower(self, body: Body, wanted: Sequence[str], scope: Scope) -> list[Value]:
@@ -59,20 +64,23 @@ class Lowerer:
         self._inlined_nodes += len(nodes) if scope.depth else 0
         if scope.depth > 2 * DEEPEST_CALL or self._inlined_nodes > MOST_INLINED_NODES:
             raise ModelError("functions and subgraphs nest too deeply, or expand to too many nodes")
-        used = {*wanted, *(name for node in nodes for name in node.reads)}
+        last_readers = {name: node for node in nodes for name in node.reads} | dict.fromkeys(wanted)
         for name, tensor in body.constants.items():
-            if name in used:
+            if name in last_readers:
                 with blaming(f"initialiser {name!r}"):
                     self._define(name, self._build.constant(tensor.array), scope)
         for node in nodes:
-            with blaming(f"node {node.name!r} ({node.operator if node.operator.isprintable() else '?'})"):
-                outputs = [name if name in used else "" for name in node.outputs]
+            with blaming(f"node {node.name!r} ({printable(node.operator)})"):
+                outputs = [name if name and name in last_readers else "" for name in node.outputs]
                 results = self._lower_node(node, outputs, scope)
-                for position, name in enumerate(outputs):
-                    if name:
-                        if position >= len(results) or (result := results[position]) is None:
-                            raise ModelError(f"the operator has no output at position {position}")
+                for name, result in zip_longest(outputs, results):
+                    if name and result is None:
+                        raise ModelError(f"the operator has no output to match {name!r}")
+                    if name and result is not None:
                         self._define(name, result, scope)
+            for name in node.reads:  # Folded constants can be large, so none is held longer than it must be.
+                if last_readers[name] is node and name in body.producers:
+                    scope.values.pop(name, None)
         values = [value for name in wanted if (value := scope.values[name]) is not None]
         if len(values) < len(wanted):
             raise ModelError("an output is an input that the call left out")
@@ -118,5 +126,5 @@ class Lowerer:
             return inline_function(function)
         opset = standard_opset(scope.opsets)
         if lowering := LOWERINGS.get(node.op_type):
-            return lowering(Call(self._build, opset, attributes, outputs, inline_branch), inputs)
+            return lowering(Call(self._build, opset, attributes, outputs, self._namesakes, inline_branch), inputs)
         return inline_function(standard_function(node, opset, attributes, inputs))

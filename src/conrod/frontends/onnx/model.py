@@ -13,11 +13,13 @@ from onnx import ModelProto, TensorShapeProto, ValueInfoProto
 from conrod.errors import InputError, ModelError, UnsupportedError
 from conrod.frontends.onnx.library import Library
 from conrod.frontends.onnx.lowering import Lowerer, Scope, blaming
+from conrod.frontends.onnx.namesakes import MeantToBeEqual, Namesakes, find_namesakes
 from conrod.frontends.onnx.structure import read_graph, read_opsets
 from conrod.frontends.onnx.tensors import ExternalData, dtype_of, text
 from conrod.frontends.onnx.wire import parse_model
 from conrod.frontends.source import Declared
-from conrod.ir import Graph, Shape, sizes
+from conrod.ir import Graph, Shape, Size, Value, sizes
+from conrod.ir.sizes import Symbol
 from conrod.ops import Builder
 
 
@@ -73,12 +75,22 @@ class OnnxModel:
             wanted = self._body.outputs if outputs is None else [self._known(name) for name in outputs]
             if not wanted:
                 raise ModelError("the graph has no outputs") if outputs is None else InputError("no output is chosen")
-            build = Builder()
-            scope = Scope(ChainMap(), self._opsets)
-            for each in self.inputs:
-                with blaming(f"input {each.name!r}"):
-                    scope.values[each.name] = build.input(each.name, each.dtype, input_shapes[each.name])
-            values = Lowerer(build, self._library).lower(self._body, wanted, scope)
+            namesakes = find_namesakes(self.inputs, input_shapes)
+            merged: dict[Symbol, Size] = {}
+            while True:
+                try:
+                    return self._lower(input_shapes, wanted, merged, namesakes)
+                except MeantToBeEqual as request:
+                    merged |= {symbol: namesakes.pop(symbol) for symbol in list(request.replacements)}
+
+    def _lower(
+        self, shapes: Mapping[str, Shape], wanted: Sequence[str], merged: Namesakes, namesakes: Namesakes
+    ) -> Graph:
+        build, scope = Builder(), Scope(ChainMap(), self._opsets)
+        for each in self.inputs:
+            with blaming(f"input {each.name!r}"):
+                scope.values[each.name] = _add_input(build, each, shapes[each.name], merged)
+        values = Lowerer(build, self._library, namesakes).lower(self._body, wanted, scope)
         build.graph.outputs = dict(zip(wanted, values, strict=True))
         build.graph.remove_dead_nodes()
         return build.graph
@@ -115,6 +127,17 @@ class OnnxModel:
             )
             for position, each in enumerate(self.inputs)
         }
+
+
+def _add_input(build: Builder, declared: Declared, shape: Shape, merged: Namesakes) -> Value:
+    """Adds an input of the caller's shape, and returns it with the merged symbols replaced."""
+    value = build.input(declared.name, declared.dtype, shape)
+    replaced = tuple(sizes.substitute(size, merged) for size in value.shape)
+    for axis, (size, namesake) in enumerate(zip(value.shape, replaced, strict=True)):
+        name = repr(declared.name).replace("{", "{{").replace("}", "}}")
+        complaint = f"axis {axis} of the input {name} has size {{}}, but another axis of the same name has size {{}}"
+        build.graph.guards.equal(size, namesake, complaint)
+    return build.reshape(value, replaced)
 
 
 def _has_type(info: ValueInfoProto) -> bool:

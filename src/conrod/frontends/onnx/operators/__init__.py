@@ -3,12 +3,17 @@
 from conrod.frontends.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     constants,
     control,
+    einsum,
+    grid_sample,
     indexing,
     normalization,
     products,
+    quantization,
     reductions,
+    resize,
     shapes,
     windows,
 )

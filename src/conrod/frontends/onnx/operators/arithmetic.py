@@ -8,6 +8,7 @@ from functools import partial, reduce
 import ml_dtypes
 
 from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.ratios import truncated_sizes
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import DType, Formula, Value
 from conrod.ops.scalars import call, cast
@@ -145,4 +146,4 @@ def converted(node: Call, x: Value, dtype: DType) -> Value:
     if dtype.is_float and dtype.bits == 8 and x.dtype != dtype and node.flag("saturate", True):
         limit = float(ml_dtypes.finfo(dtype.numpy).max)
         x = node.build.pointwise(lambda x: call("min", call("max", cast(x, DType.float32), -limit), limit), x)
-    return node.build.cast(x, dtype)
+    return truncated_sizes(node.build, x, dtype) or node.build.cast(x, dtype)

@@ -8,9 +8,10 @@ from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
 from conrod.frontends.onnx.operators.known import known_number, known_size, known_sizes
 from conrod.frontends.onnx.operators.layout import positions
+from conrod.frontends.onnx.operators.ratios import truncated_sizes
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import DType, Size, Value, sizes
-from conrod.ops import Iota
+from conrod.ops import Builder, Iota
 from conrod.ops.checks import common_dtype, require_rank
 
 
@@ -59,8 +60,7 @@ def arange(node: Call, start: Value, limit: Value, delta: Value) -> Value:
     if dtype.is_float and start.data is not None and limit.data is not None:
         count = math.ceil((known_number(limit, "the limit") - known_number(start, "the start")) / step)
     else:
-        whole = [build.cast(each, DType.int64) if _is_whole(each) else each for each in (start, limit, delta)]
-        first, last, stride = (known_size(each, "the range") for each in whole)
+        first, last, stride = (known_size(_as_integer(build, each), "the range") for each in (start, limit, delta))
         count = sizes.ceildiv(last - first, stride) if step > 0 else sizes.ceildiv(first - last, -stride)
     working = DType.float32 if dtype.is_float and dtype.bits < 32 else dtype
     result = build.cast(build.apply(Iota(sizes.maximum(count, 0))), working)
@@ -80,5 +80,10 @@ def eye_like(node: Call, x: Value) -> Value:
     return build.cast(diagonal, node.dtype("dtype", x.dtype))
 
 
-def _is_whole(x: Value) -> bool:
-    return not x.dtype.is_float or (x.data is not None and float(known_number(x, "the range")).is_integer())
+def _as_integer(build: Builder, x: Value) -> Value:
+    """`x` as an integer, if it is a float that is known to be whole."""
+    if x.data is None or not x.dtype.is_float:
+        return truncated_sizes(build, x, DType.int64, only_whole=True) or x
+    if not float(known_number(x, "the range")).is_integer():
+        raise UnsupportedError("a range with a fractional start, limit or step must be constant")
+    return build.cast(x, DType.int64)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from conrod.errors import ModelError
+import math
+
+import numpy as np
+
+from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
-from conrod.frontends.onnx.operators.known import axis_of, fixed, known_number, known_size
-from conrod.frontends.onnx.operators.layout import positions, with_axis, without_axes
+from conrod.frontends.onnx.operators.known import axis_of, fixed, known_array, known_number, known_size
+from conrod.frontends.onnx.operators.layout import component, joined, positions, with_axis
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import DType, Value
-from conrod.ops import Builder, Gather
+from conrod.ops import Gather
 from conrod.ops.checks import require_axes, require_rank
+from conrod.ops.folding import LARGEST_GROWN_CONSTANT
 
 
 @lowers("Gather")
@@ -45,13 +50,28 @@ def gather_nd(node: Call, data: Value, indices: Value) -> Value:
     if not 1 <= depth <= data.rank - batch_axes:
         raise ModelError(f"an index of {depth} numbers does not fit {data.type}")
     coordinates = [positions(node.build, data.shape[axis], axis, indices.rank - 1) for axis in range(batch_axes)]
-    coordinates += [_component(node.build, indices, position) for position in range(depth)]
+    coordinates += [component(node.build, indices, position) for position in range(depth)]
     return node.build.apply(Gather(0), data, *coordinates)
 
 
-def _component(build: Builder, x: Value, position: int) -> Value:
-    """`x[..., position]`."""
-    return without_axes(build, build.narrow(x, x.rank - 1, position, 1), [x.rank - 1])
+@lowers("ScatterND")
+def scatter_nd(node: Call, data: Value, indices: Value, updates: Value) -> Value:
+    """With constant indices, it is known where each element of the result comes from."""
+    if node.text("reduction", "none") != "none":
+        raise UnsupportedError("scattering with a reduction is not supported")
+    build, tuples = node.build, known_array(indices, "the indices")
+    if not indices.dtype.is_integer or tuples.ndim == 0 or not 1 <= (depth := tuples.shape[-1]) <= data.rank:
+        raise ModelError(f"{indices.type} cannot index {data.type}")
+    indexed, slab = fixed(data.shape[:depth], "the axes that are scattered into"), data.shape[depth:]
+    if (count := math.prod(indexed)) > LARGEST_GROWN_CONSTANT // 8:
+        raise UnsupportedError(f"scattering into {count} places is not supported")
+    tuples = tuples.reshape(-1, depth)
+    if ((tuples >= indexed) | (tuples < np.negative(indexed))).any():
+        raise ModelError(f"an index is out of range for {data.type}")
+    sources = np.arange(count).reshape(indexed)
+    sources[tuple(tuples.T)] = count + np.arange(len(tuples))
+    rows = joined(build, [build.reshape(data, (count, *slab)), build.reshape(updates, (len(tuples), *slab))], 0)
+    return build.apply(Gather(0), rows, build.constant(sources))
 
 
 @lowers("Trilu")
@@ -73,7 +93,7 @@ def one_hot(node: Call, indices: Value, depth: Value, values: Value) -> Value:
     if node.opset >= 11:
         from_the_end = build.call("add", index, build.size_tensor(classes))
         index = build.call("select", build.call("lt", index, 0), from_the_end, index)
-    off, on = (_component(build, build.reshape(values, (2,)), position) for position in range(2))
+    off, on = (component(build, build.reshape(values, (2,)), position) for position in range(2))
     return build.call("select", build.call("eq", index, positions(build, classes, axis, index.rank)), on, off)
 
 

@@ -29,6 +29,11 @@ def with_axis(build: Builder, x: Value, axis: int) -> Value:
     return build.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
+def component(build: Builder, x: Value, position: int) -> Value:
+    """`x[..., position]`."""
+    return without_axes(build, build.narrow(x, x.rank - 1, position, 1), [x.rank - 1])
+
+
 def flipped(build: Builder, x: Value, axis: int) -> Value:
     return build.narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from functools import reduce
 from typing import get_args
 
 from conrod.errors import ModelError
 from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.namesakes import open_size
 from conrod.frontends.onnx.operators.known import axes_of, axis_of, known_integers, known_number, known_sizes, listed
 from conrod.frontends.onnx.operators.layout import joined, without_axes
 from conrod.frontends.onnx.registry import lowers
@@ -16,7 +18,7 @@ from conrod.ops.checks import require_rank, with_size
 from conrod.ops.movement import PadMode
 
 # Exporters write "to the end" as the largest integer, or one near it.
-_ENDLESS = 1 << 62
+_ENDLESS = 1 << 60
 
 
 @lowers("Reshape")
@@ -32,7 +34,7 @@ def reshape(node: Call, x: Value, shape: Value) -> Value:
         rest = sizes.product(size for size in target if size != -1)
         if rest == 0:
             raise ModelError(f"the shape {target} leaves a size open, but holds no elements")
-        target[target.index(-1)] = sizes.likely_quotient(x.type.elements, rest)
+        target[target.index(-1)] = open_size(x.type.elements, rest, node.namesakes)
     return node.build.reshape(x, target)
 
 
@@ -144,21 +146,22 @@ def _slice_axis(size: Size, start: Size, stop: Size, step: int) -> tuple[Size, S
     """The first index and the number of elements."""
     if step == 0:
         raise ModelError("a step is zero")
+    start, stop = _from_the_start(start, size), _from_the_start(stop, size)
     if step > 0:
-        first = _clamp(start, size, 0, size)
-        distance = _clamp(stop, size, 0, size) - first
+        first = sizes.maximum(start, 0)
+        # This is min(stop, size) - max(start, 0), in a form where more cancels.
+        distance = reduce(sizes.minimum, (stop - start, size - start, stop, size))
     else:
-        first = _clamp(start, size, 0, size - 1)
-        distance = first - _clamp(stop, size, -1, size - 1)
+        first = sizes.minimum(sizes.maximum(start, 0), size - 1)
+        distance = sizes.minimum(first - stop, first + 1)
     length = sizes.ceildiv(sizes.maximum(distance, 0), min(abs(step), _ENDLESS))
     return (0, 0) if length == 0 else (first, length)
 
 
-def _clamp(index: Size, size: Size, low: Size, high: Size) -> Size:
-    """`index`, counted from the end if it is negative, and brought into range."""
+def _from_the_start(index: Size, size: Size) -> Size:
     if isinstance(index, int) and abs(index) >= _ENDLESS:
-        return high if index > 0 else sizes.minimum(low, high)
-    return sizes.minimum(sizes.maximum(index + size * sizes.at_most(index, -1), low), high)
+        return size if index > 0 else -1
+    return index + size * sizes.at_most(index, -1)
 
 
 @lowers("Pad")

@@ -38,9 +38,16 @@ def _window(node: Call, x: Value, size: tuple[int, ...]) -> Window:
     window = _stated_window(node, x, size)
     if not _auto_pad(node).startswith("SAME"):
         return window
-    axes = zip(x.shape[2:], window.strides, window.spans, strict=True)
-    totals = tuple(sizes.maximum(span - 1 - (size - 1) % stride, 0) for size, stride, span in axes)
-    return _share_padding(node, window, totals)
+    return _share_padding(node, window, tuple(map(_padding_to_cover, x.shape[2:], window.strides, window.spans)))
+
+
+def _padding_to_cover(size: Size, stride: int, span: int) -> Size:
+    """The padding that gives an axis `ceil(size / stride)` window positions."""
+    if span == 1:
+        return 0
+    shortfall = span - 1 - (size - 1) % stride
+    # Bounds on sizes cannot see that a remainder is small, and a needless maximum would spoil every later size.
+    return shortfall if span >= stride else sizes.maximum(shortfall, 0)
 
 
 def _filter_size(node: Call, w: Value) -> tuple[int, ...]:
