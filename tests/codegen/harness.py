@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -40,9 +41,26 @@ def assembly(function):
     return [" ".join(line.split()) for line in lines if line.startswith("\t") and not line.startswith("\t.")]
 
 
-def write_map(body, inputs, outputs, cpu, lanes):
+@contextmanager
+def flushing_denormals():
+    """Code written in this block runs as it would in a model."""
+    if lang.target().arch == "aarch64":
+        before = lang.instruction("aarch64.get.fpcr", lang.INDEX)
+        lang.instruction("aarch64.set.fpcr", None, before | 1 << 24)
+        yield
+        lang.instruction("aarch64.set.fpcr", None, before)
+        return
+    before, during = lang.array(DType.int32, 1), lang.array(DType.int32, 1)
+    lang.instruction("x86.sse.stmxcsr", None, before)
+    during.store(before.load() | 0x8040)
+    lang.instruction("x86.sse.ldmxcsr", None, during)
+    yield
+    lang.instruction("x86.sse.ldmxcsr", None, before)
+
+
+def write_map(body, inputs, outputs, cpu, lanes, flush=False):
     """A function that applies `body` to whole vectors of the inputs, and stores one row for each of its results."""
-    with lang.function("map", cpu) as function:
+    with lang.function("map", cpu) as function, flushing_denormals() if flush else nullcontext():
         count, results = lang.parameter(DType.int64), lang.pointer_parameter(DType.int64)
         sources = [lang.pointer_parameter(formulas.storage_type(dtype)) for dtype in inputs]
         for i in lang.loop(0, count, lanes):
@@ -54,9 +72,9 @@ def write_map(body, inputs, outputs, cpu, lanes):
     return function
 
 
-def compile_map(body, inputs, outputs, cpu, lanes):
+def compile_map(body, inputs, outputs, cpu, lanes, flush=False):
     """`write_map` as a function from arrays of any one length to a list of arrays."""
-    native = load(write_map(body, inputs, outputs, cpu, lanes))
+    native = load(write_map(body, inputs, outputs, cpu, lanes, flush))
 
     def call(*arrays):
         length = len(arrays[0])

@@ -59,10 +59,8 @@ def instructions(formula: Formula) -> int:
 
 
 def _apply(node: Formula, args: Sequence[Expr]) -> Expr:
-    if node.primitive == "cast":
-        result = _cast(args[0], node.dtype)
-    else:
-        result = _RULES[args[-1].dtype][node.primitive](*args)
+    rule = partial(_cast, dtype=node.dtype) if node.primitive == "cast" else _RULES[args[-1].dtype][node.primitive]
+    result = rule(*args)
     return from_storage(to_storage(result, node.dtype), node.dtype) if _needs_rounding(node) else result
 
 
@@ -175,7 +173,11 @@ _FLOAT64: _Rules = {
     "gelu": lambda x: 0.5 * x * libm.call("erfc", x / -math.sqrt(2)),
     "gelu_tanh": lambda x: x * _sigmoid64(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)),
 }
-_FLOAT32: _Rules = _FLOAT64 | {name: getattr(maths, name) for name in ("exp",)}
+_FLOAT32: _Rules = {
+    **_FLOAT64,
+    **{name: getattr(maths, name) for name in (*_COMMON, "sigmoid", "gelu", "gelu_tanh")},
+    "pow": partial(_power, maths.power),
+}
 _RULES: dict[DType, _Rules] = {
     **{dtype: _INTEGERS for dtype in DType if dtype.is_integer},
     DType.bool: {**_ANY, **_BITS, "min": operator.and_, "max": operator.or_},
@@ -193,15 +195,15 @@ _FLOAT32_COSTS = {
     "exp": 14,
     "expm1": 20,
     "log": 24,
-    "log1p": 36,
-    "sin": 30,
-    "cos": 30,
-    "tanh": 20,
-    "erf": 18,
-    "sigmoid": 22,
+    "log1p": 30,
+    "sin": 44,
+    "cos": 44,
+    "tanh": 24,
+    "erf": 24,
+    "sigmoid": 18,
     "gelu": 14,
     "gelu_tanh": 14,
-    "pow": 90,
+    "pow": 120,
 }
 
 
