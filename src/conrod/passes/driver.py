@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from conrod.ir import Graph, Node, Op, Size, Value
+from conrod.ir import Graph, Node, Op, Size, Value, sizes
 from conrod.ops import Builder, View
 
 # Rules only ever shrink or lower a graph. These two limits end a pass even if some should undo each other.
@@ -31,6 +31,15 @@ class Rewriter(Builder):
     def is_private(self, value: Value, readers: int = 1) -> bool:
         """Whether `value` dies with the nodes that read it, of which the caller knows `readers`."""
         return len(value.users) == readers and not self._subject.is_output(value)
+
+    def requires_equal(self, a: Size, b: Size) -> bool:
+        """Whether the graph only runs on sizes that make `a` and `b` equal."""
+        for guard in self._subject.guards:
+            match sizes.as_atom(guard.margin):
+                case sizes.Apply("min", left, right) if left + right == 0:
+                    if isinstance(sizes.exact_quotient(left, a - b), int):
+                        return True
+        return a == b
 
     def require(self, margin: Size, complaint: str, *shown: Size) -> None:
         """Makes a condition of the graph from one that the replaced node would have checked as it ran."""

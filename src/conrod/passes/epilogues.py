@@ -32,14 +32,16 @@ def unflatten_product(rewriter: Rewriter, y: Value) -> Value | None:
     (x,) = y.operands
     if x.rank != 2 or x.shape[1] != y.shape[-1] or not rewriter.is_private(x):
         return None
-    product, *others = x.operands if isinstance(x.op, Pointwise) else (x,)
-    if not isinstance(product.op, MatMul) or product.shape != x.shape or not rewriter.is_private(product):
+    operands = x.operands if isinstance(x.op, Pointwise) else (x,)
+    product = next((each for each in operands if isinstance(each.op, MatMul)), None)
+    if product is None or product.shape != x.shape or not rewriter.is_private(product):
         return None
-    if any(with_rank(each.shape, 2)[0] != 1 for each in others):
+    if any(each is not product and with_rank(each.shape, 2)[0] != 1 for each in operands):
         return None
-    rows, weights = product.operands
-    result = rewriter.apply(MatMul(), rewriter.reshape(rows, (*y.shape[:-1], rows.shape[1])), weights)
-    return rewriter.apply(x.op, result, *others) if isinstance(x.op, Pointwise) else result
+    result = _product_of_rows(rewriter, product, y.shape)
+    if not isinstance(x.op, Pointwise):
+        return result
+    return rewriter.apply(x.op, *(result if each is product else each for each in operands))
 
 
 def hoist_above_views(rewriter: Rewriter, y: Value) -> Value | None:
@@ -55,6 +57,28 @@ def hoist_above_views(rewriter: Rewriter, y: Value) -> Value | None:
         if len(operands) == len(moved) and (result := rewriter.apply(y.op, *operands)).shape == source.shape:
             return rearrange(rewriter, result, steps)
     return None
+
+
+def match_rows(rewriter: Rewriter, y: Value) -> Value | None:
+    """Gives a product the symbolic sizes of the formula after it, where the graph's conditions make them equal."""
+    if not isinstance(y.op, Pointwise):
+        return None
+    for x in y.operands:
+        if isinstance(x.op, MatMul) and x.shape != y.shape and x.shape[-1] == y.shape[-1] and rewriter.is_private(x):
+            rows, wanted = (sizes.product(each.shape[:-1]) for each in (x, y))
+            if x.operands[1].rank == 2 and rewriter.requires_equal(rows, wanted):
+                product = _product_of_rows(rewriter, x, y.shape)
+                return rewriter.apply(y.op, *(product if each is x else each for each in y.operands))
+    return None
+
+
+RULES = (hoist_above_views, match_rows)
+
+
+def _product_of_rows(rewriter: Rewriter, product: Value, shape: Shape) -> Value:
+    """A product with one matrix, as a tensor of `shape`, which has as many rows."""
+    rows, weights = product.operands
+    return rewriter.apply(MatMul(), rewriter.reshape(rows, (*shape[:-1], rows.shape[-1])), weights)
 
 
 def _can_be_joined(rewriter: Rewriter, x: Value) -> bool:

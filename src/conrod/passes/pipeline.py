@@ -14,6 +14,7 @@ from conrod.passes import (
     epilogues,
     indexing,
     inference,
+    narrowing,
     norms,
     pointwise,
     siblings,
@@ -40,7 +41,8 @@ PIPELINE = (
     Pass("recognise-attention", rewriting(attention.recognise)),
     Pass("share-masks", constants.share),
     Pass("fold-into-weights", rewriting(*_TIDY, epilogues.unflatten_product, *weights.RULES)),
-    Pass("merge-pointwise", rewriting(*_TIDY, pointwise.merge, epilogues.hoist_above_views)),
+    Pass("merge-pointwise", rewriting(*_TIDY, pointwise.merge, *epilogues.RULES)),
+    Pass("narrow-to-what-is-read", rewriting(*_TIDY, narrowing.slice_inputs_instead)),
     Pass("merge-products", rewriting(siblings.merge_products, views.merge_slices)),
 )
 

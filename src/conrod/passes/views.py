@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from conrod.ir import Shape, Size, Value
+from conrod.ir import Shape, Value, sizes
 from conrod.ops import Broadcast, Reshape, Slice, Transpose
+from conrod.passes.constants import compact
 from conrod.passes.driver import Rewriter
 from conrod.passes.matching import unbroadcast, unreshaped, with_rank
 
@@ -54,19 +55,21 @@ def split_before_transposing(rewriter: Rewriter, y: Value) -> Value | None:
     (x,) = y.operands
     if not isinstance(x.op, Transpose) or not isinstance(x.operands[0].op, Reshape):
         return None
-    if (parts := split_axes(x.shape, y.shape)) is None:
+    if (parts := _split_axes(x.shape, y.shape)) is None:
         return None
-    before = [axis for source in range(x.rank) for axis in parts[x.op.order.index(source)]]
+    moved = (axis for source in range(x.rank) for axis in parts[x.op.order.index(source)])
+    before = [axis if size == 1 else next(moved) for axis, size in enumerate(y.shape)]
     split = rewriter.reshape(unreshaped(x.operands[0]), (y.shape[axis] for axis in before))
     return rewriter.transpose(split, [before.index(axis) for axis in range(y.rank)])
 
 
 def broadcast_last(rewriter: Rewriter, y: Value) -> Value | None:
     """Slices, or adds and drops axes of size 1, before broadcasting: a reader may not need the broadcast at all."""
-    if not isinstance(y.op, Slice | Reshape) or not isinstance(y.operands[0].op, Broadcast):
+    if not isinstance(y.op, Slice | Reshape):
         return None
     (wide,) = y.operands
-    x = unbroadcast(wide)
+    if (x := compact(rewriter, unbroadcast(wide))) is wide:
+        return None
     shape = with_rank(x.shape, wide.rank)
     if isinstance(y.op, Reshape):
         if [size for size in wide.shape if size != 1] != [size for size in y.shape if size != 1]:
@@ -85,17 +88,14 @@ def broadcast_last(rewriter: Rewriter, y: Value) -> Value | None:
 RULES = (merge_reshapes, merge_transposes, merge_slices, merge_broadcasts, split_before_transposing, broadcast_last)
 
 
-def split_axes(coarse: Shape, fine: Shape) -> list[range] | None:
-    """For each axis of `coarse`, the axes of `fine` that it is split into, if that is all the reshape does."""
-    parts: list[range] = []
-    end = 0
+def _split_axes(coarse: Shape, fine: Shape) -> list[list[int]] | None:
+    """For each axis of `coarse`, the axes of `fine` that it is split into, those of size 1 aside."""
+    remaining = [axis for axis, size in enumerate(fine) if size != 1]
+    parts: list[list[int]] = []
     for size in coarse:
-        start = end
-        covered: Size = 1
-        while end < len(fine) and (covered != size or fine[end] == 1):
-            covered *= fine[end]
-            end += 1
-        if covered != size:
-            return None
-        parts.append(range(start, end))
-    return parts if end == len(fine) else None
+        parts.append([])
+        while sizes.product(fine[axis] for axis in parts[-1]) != size:
+            if not remaining:
+                return None
+            parts[-1].append(remaining.pop(0))
+    return None if remaining else parts
