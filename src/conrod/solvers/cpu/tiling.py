@@ -98,7 +98,7 @@ def runs(kernel: Kernel, shape: Shape, cycles: Size) -> Iterator[tuple[list[Expr
     total, threads = sizes.product(shape), kernel.target.threads
     tiles = sizes.minimum(total, sizes.ceildiv(total * cycles, TILE_CYCLES))
     tiles = sizes.maximum(tiles // threads * threads, sizes.minimum(tiles, threads))
-    first, end = kernel.share(*kernel.grid(tiles), tiles, total)
+    first, end = kernel.share(kernel.grid(tiles)[0], tiles, total)
     if sizes.product(shape[:-1]) == 1:
         yield [lang.as_expr(0) for _ in shape[:-1]], first, end
         return
