@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from conrod.ir import Guards, Number, Shape, Value
-from conrod.ops import Attention, MatMul, Reshape, Softmax
+from conrod.ops import Attention, Broadcast, MatMul, Reshape, Softmax
 from conrod.passes.constants import compact
 from conrod.passes.driver import Rewriter
 from conrod.passes.matching import (
@@ -89,6 +89,8 @@ def _scores(rewriter: Rewriter, x: Value | Number, steps: int = _MOST_STEPS) -> 
         return None
     if isinstance(x.op, MatMul):
         return _Scores(x)
+    if isinstance(x.op, Broadcast):
+        return _scores(rewriter, x.operands[0], steps - 1)
     if _regroups(x):
         inner = _scores(rewriter, x.operands[0], steps - 1)
         return inner and inner._replace(is_regrouped=True)

@@ -12,7 +12,7 @@ from conrod.passes.constants import compact
 from conrod.passes.driver import Rewriter
 from conrod.passes.matching import unbroadcast, unreshaped, with_rank
 
-_MOST_FLATTENED_PARTS = 256
+_MOST_PARTS = 256  # Looking through longer concatenations again and again would take quadratic time.
 _DEEPEST_INDEX = 4
 
 
@@ -21,7 +21,7 @@ def flatten_concat(rewriter: Rewriter, y: Value) -> Value | None:
         return None
     parts: list[Value] = []
     for x in y.operands:
-        if x.op == y.op and rewriter.is_private(x) and len(parts) + len(x.operands) < _MOST_FLATTENED_PARTS:
+        if x.op == y.op and rewriter.is_private(x) and len(parts) + len(x.operands) < _MOST_PARTS:
             parts += x.operands
         elif x.shape[y.op.axis] != 0:
             parts.append(x)
@@ -36,7 +36,7 @@ def slice_part_of_concat(rewriter: Rewriter, y: Value) -> Value | None:
         return None
     axis, start = concat.axis, y.op.starts[concat.axis]
     reach = (y.shape[axis] - 1) * y.op.steps[axis]
-    for part in y.operands[0].operands:
+    for part in y.operands[0].operands[:_MOST_PARTS]:
         if all(_is_surely_index(end, part.shape[axis]) for end in (start, start + reach)):
             starts = (*y.op.starts[:axis], start, *y.op.starts[axis + 1 :])
             return rewriter.apply(Slice(starts, y.shape, y.op.steps), part)
@@ -67,7 +67,8 @@ def gather_as_slice(rewriter: Rewriter, y: Value) -> Value | None:
         if not sizes.surely_at_most(needed, size):
             ranges.append((needed, size))
     # An index that is broadcast to no elements at all is never out of range.
-    if ranges and picked != y.shape[first : first + len(picked)]:
+    full = y.shape[first : first + len(picked)]
+    if ranges and picked != full and not sizes.surely_at_most(1, sizes.product(full)):
         return None
     for needed, size in ranges:
         rewriter.require(size - needed, "the indices need an axis of size {}, but it has size {}", needed, size)
