@@ -273,6 +273,11 @@ def after_fork_in_child(callback: Callable[[], object]) -> None:
     os.register_at_fork(after_in_child=callback)
 
 
+def hold_across_fork(acquire: Callable[[], object], release: Callable[[], object]) -> None:
+    """Makes a fork wait for a lock, so that the child inherits nothing half done."""
+    os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
+
+
 def die_with_parent() -> None:
     """Have this process killed when the thread that started it ends. Fit for `preexec_fn`."""
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -323,6 +328,20 @@ def file_signature(fd: int) -> FileSignature:
 def read_at(fd: int, offset: int, size: int) -> bytes:
     """Up to `size` bytes of a file, leaving its position where it is."""
     return os.pread(fd, size, offset)
+
+
+def read_file(fd: int) -> memoryview:
+    """A private copy of a file, which unlike a mapping survives the file's truncation."""
+    size = os.fstat(fd).st_size
+    view, filled = allocate_pages(size, huge=size >= HUGE_PAGE_BYTES).view, 0
+    while filled < size and (count := os.preadv(fd, [view[filled:]], filled)):
+        filled += count
+    return view[:filled]
+
+
+def path_of_descriptor(fd: int) -> Path:
+    """A path that opens the same file, even after it has been deleted."""
+    return _PROC / f"self/fd/{fd}"
 
 
 def is_trusted_file(fd: int) -> bool:

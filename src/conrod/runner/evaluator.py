@@ -1,5 +1,8 @@
 """The interpreter of size programs."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from conrod.codegen import lang
 from conrod.codegen.lang import Expr
 from conrod.codegen.syntax import Function
@@ -27,21 +30,21 @@ def write_evaluate(cpu: Cpu) -> Function:
     return function
 
 
-# Each operation gives its result, and whether it fails.
+_Outcome: TypeAlias = tuple[Expr, Expr | bool]  # The result, and whether the operation fails.
 
 
-def _add(a: Expr, b: Expr) -> tuple[Expr, Expr | bool]:
+def _add(a: Expr, b: Expr) -> _Outcome:
     total = a + b
     return total, ((a ^ total) & (b ^ total)) < 0
 
 
-def _multiply(a: Expr, b: Expr) -> tuple[Expr, Expr | bool]:
+def _multiply(a: Expr, b: Expr) -> _Outcome:
     # Wrapping changes a product by a multiple of 2**64, which is far more than rounding does.
     x, y, wrapped = (each.cast(DType.float64) for each in (a, b, a * b))
     return a * b, lang.fabs(x * y - wrapped) > 2.0**62
 
 
-def _floordiv(a: Expr, b: Expr) -> tuple[Expr, Expr | bool]:
+def _floordiv(a: Expr, b: Expr) -> _Outcome:
     overflows = a.eq(-(2**63)) & b.eq(-1)
     divisor = lang.select(b.eq(0) | overflows, 1, b)
     rest = lang.remainder(a, divisor)
@@ -49,11 +52,11 @@ def _floordiv(a: Expr, b: Expr) -> tuple[Expr, Expr | bool]:
     return lang.select(b.eq(0), 0, a / divisor - was_rounded_up.cast(WORD)), overflows
 
 
-def _follow(a: Expr, b: Expr) -> tuple[Expr, Expr | bool]:
+def _follow(a: Expr, b: Expr) -> _Outcome:
     return a.as_pointer(WORD).load() + b, False
 
 
-_OPERATIONS = {
+_OPERATIONS: dict[int, Callable[[Expr, Expr], _Outcome]] = {
     Opcode.FOLLOW: _follow,
     Opcode.ADD: _add,
     Opcode.MULTIPLY: _multiply,

@@ -49,32 +49,31 @@ def check_apart(name: str, buffer: Array, role: str, others: Iterable[tuple[Port
             raise InputError(f"the buffer for output {name!r} overlaps {role} {port.name!r}")
 
 
+def check_shape(name: str, wanted: sizes.Shape, shape: tuple[int, ...]) -> None:
+    """Checks the rank, and that each size lies within its bounds."""
+    if len(shape) != len(wanted):
+        raise _misfit(name, wanted, shape, f"its rank is {len(shape)} and not {len(wanted)}")
+    for axis, (size, actual) in enumerate(zip(wanted, shape, strict=True)):
+        low, high = sizes.bounds(size)
+        if not low <= actual <= high:
+            raise _misfit(name, wanted, shape, f"axis {axis} must be {low if low == high else f'from {low} to {high}'}")
+
+
 def bind(ports: Sequence[Port], shapes: Shapes) -> dict[str, int]:
     """The value of each symbol, if the inputs have the shapes that the ports ask for."""
     bindings: dict[str, int] = {}
     for port, shape in zip(ports, shapes, strict=True):
-        if problem := _bind_shape(port.type.shape, shape, bindings):
-            raise InputError(
-                f"input {port.name!r} must have shape {format_shape(port.type.shape)}, "
-                f"but has shape {format_shape(shape)}: {problem}"
-            )
+        check_shape(port.name, port.type.shape, shape)
+        for symbol, actual in zip(map(sizes.as_atom, port.type.shape), shape, strict=True):
+            if isinstance(symbol, sizes.Symbol) and bindings.setdefault(symbol.name, actual) != actual:
+                raise _misfit(port.name, port.type.shape, shape, f"{symbol} is {bindings[symbol.name]} elsewhere")
     return bindings
 
 
-def _bind_shape(wanted: sizes.Shape, shape: tuple[int, ...], bindings: dict[str, int]) -> str | None:
-    """Returns what is wrong."""
-    if len(shape) != len(wanted):
-        return f"its rank is {len(shape)} and not {len(wanted)}"
-    for axis, (size, actual) in enumerate(zip(wanted, shape, strict=True)):
-        low, high = sizes.bounds(size)
-        if not low <= actual <= high:
-            return f"axis {axis} must be {low if low == high else f'from {low} to {high}'}"
-        if (
-            isinstance(symbol := sizes.as_atom(size), sizes.Symbol)
-            and bindings.setdefault(symbol.name, actual) != actual
-        ):
-            return f"{symbol.name} is {bindings[symbol.name]} elsewhere"
-    return None
+def _misfit(name: str, wanted: sizes.Shape, shape: tuple[int, ...], problem: str) -> InputError:
+    return InputError(
+        f"input {name!r} must have shape {format_shape(wanted)}, but has shape {format_shape(shape)}: {problem}"
+    )
 
 
 def _as_array(what: str, value: Any) -> Array:

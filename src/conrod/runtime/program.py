@@ -92,7 +92,7 @@ class Program:
         times: list[StepTime] | None = None,
     ) -> list[Array]:
         """`run`, for inputs that `arguments.as_input` has returned. Each step's time is appended to `times`."""
-        loaded, idle = self._open or _refuse_closed()
+        loaded, idle = self._open or refuse_closed()
         try:
             workspace = idle.pop()
         except IndexError:
@@ -115,7 +115,7 @@ class Program:
             idle.append(workspace)  # However the run ended, no thread is at work in it.
 
     def _as_inputs(self, inputs: Sequence[object]) -> list[Array]:
-        loaded, _ = self._open or _refuse_closed()
+        loaded, _ = self._open or refuse_closed()
         if len(inputs) != len(self.plan.inputs):
             raise InputError(f"the plan has {len(self.plan.inputs)} inputs, but {len(inputs)} were given")
         return list(map(arguments.as_input, (port.name for port in self.plan.inputs), loaded.input_types, inputs))
@@ -173,5 +173,5 @@ def _run_in_slices(loaded: LoadedPlan, frame: Frame, timeout: float | None, canc
     return status
 
 
-def _refuse_closed() -> NoReturn:
+def refuse_closed() -> NoReturn:
     raise ConrodError("the model has been closed")

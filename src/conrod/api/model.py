@@ -1,0 +1,213 @@
+"""`compile`, and the `Model` that it returns."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from conrod.api.catalogue import Catalogue
+from conrod.api.options import Hooks, Options
+from conrod.api.signature import TensorSpec, listed
+from conrod.errors import InputError
+from conrod.ir import Array
+from conrod.runtime import Program, StepTime
+from conrod.runtime.arguments import Shapes, as_input
+from conrod.runtime.program import refuse_closed
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+
+
+def compile(
+    model: ModelSource,
+    /,
+    *,
+    device: str = "cpu",
+    threads: int | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    bounds: Mapping[str, tuple[int, int]] | None = None,
+    outputs: Sequence[str] | None = None,
+    seed: int | None = None,
+) -> Model:
+    """Reads an ONNX model, and makes code for it and for this machine.
+
+    A model whose inputs have free sizes gets its code when a size class is first used, unless `bounds` is given.
+
+    Args:
+        model: A path, `"hf://owner/repo/file[@revision]"`, the bytes of a file, or an `onnx.ModelProto`.
+        device: Only `"cpu"` is available.
+        threads: The most that one call uses. The default is `CONROD_THREADS`, else the cores that may be used.
+        shapes: Fixes or frees the sizes of inputs, as in `{"x": (1, 3, "height", "width")}`.
+        bounds: The least and greatest value of free sizes, as in `{"height": (32, 1024)}`. All the code is then
+            made at once, and other sizes are refused.
+        outputs: The tensors to compute, by their names in the model. The default is the model's own outputs.
+        seed: For random operators.
+
+    Raises:
+        ModelError: The model cannot be read, or is not valid.
+        UnsupportedError: The model needs something that Conrod lacks.
+        InputError: An option is wrong, or does not fit the model.
+        DeviceError: The device is not available, or has too little memory.
+    """
+    return compile_with(
+        Hooks(), model, device=device, threads=threads, shapes=shapes, bounds=bounds, outputs=outputs, seed=seed
+    )
+
+
+def compile_with(
+    hooks: Hooks,
+    model: ModelSource,
+    *,
+    device: object = "cpu",
+    threads: object = None,
+    shapes: object = None,
+    bounds: object = None,
+    outputs: object = None,
+    seed: object = None,
+) -> Model:
+    """`compile`, for Conrod's own tools."""
+    return Model(Catalogue(model, Options.checked(device, threads, shapes, bounds, outputs, seed), hooks))
+
+
+def profile(model: Model, inputs: Mapping[str, Any] | Any) -> list[StepTime]:
+    """Runs the model once, and times each step. For Conrod's own tools."""
+    program, arrays, shapes = model._prepare(inputs)
+    times: list[StepTime] = []
+    program.execute(arrays, shapes, times=times)
+    return times
+
+
+@dataclass(frozen=True, kw_only=True)
+class Info:
+    device: str
+    instruction_set: str
+    precision: str
+    threads: int
+    memory_bytes: int  # Of the weights and working memory of the size classes and shapes that have been used.
+    host_ops: tuple[str, ...]  # The operators that run in NumPy and not in generated code.
+    cache_hit: bool  # Whether the disk cache has served everything so far, so that the model was never parsed.
+
+
+class Model:
+    """A compiled model, as `conrod.compile` returns it. Any number of threads may run it at once."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue: Catalogue | None = catalogue
+        self._signature = catalogue.signature
+        self._output_names = [spec.name for spec in self.outputs]
+        self._input_types = {spec.name: spec.dtype for spec in self.inputs}
+        self._latest: tuple[Shapes, Program] | None = None
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """Each has a `name`, a `dtype` and a `shape`, in which a free size is a string."""
+        return self._signature.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._signature.outputs
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The source model's own key-value pairs."""
+        return dict(self._signature.metadata)
+
+    @property
+    def info(self) -> Info:
+        catalogue = self._catalogue or refuse_closed()
+        return Info(
+            device="cpu",
+            instruction_set=catalogue.cpu.name,
+            precision="float32",
+            threads=catalogue.options.threads,
+            memory_bytes=catalogue.memory_bytes(),
+            host_ops=(),
+            cache_hit=catalogue.cache_hit,
+        )
+
+    def run(
+        self,
+        inputs: Mapping[str, Any] | Any,
+        /,
+        *,
+        into: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        cancel: threading.Event | None = None,
+    ) -> dict[str, Array]:
+        """Returns the outputs by name, in the model's order. They belong to the caller.
+
+        Args:
+            inputs: Arrays by name, or the bare array for a model with one input. An array may be strided or
+                read-only, or any DLPack object in main memory. Its type must be the model's.
+            into: Dense, writable buffers for any of the outputs. They may overlap no input, nor each other.
+            timeout: The most seconds that the run may take, once its code has been made.
+            cancel: Setting this event stops the run.
+
+        Raises:
+            InputError: A name, type, rank, size or index is wrong.
+            Cancelled: The run was stopped. What the buffers of `into` then hold is undefined.
+            DeviceError: There is too little memory.
+        """
+        if timeout is not None or cancel is not None:
+            _check_limits(timeout, cancel)
+        buffers = None if into is None else self._buffers(into)
+        program, arrays, shapes = self._prepare(inputs)
+        return dict(zip(self._output_names, program.execute(arrays, shapes, buffers, timeout, cancel)))  # noqa: B905
+
+    def close(self) -> None:
+        """Frees the model's memory, as soon as the runs that are under way have ended."""
+        self._catalogue = self._latest = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<conrod.Model from {listed(self._input_types)} to {listed(self._output_names)}>"
+
+    def _prepare(self, inputs: Any) -> tuple[Program, list[Array], Shapes]:
+        catalogue, types = self._catalogue or refuse_closed(), self._input_types
+        if type(inputs) is not dict or inputs.keys() != types.keys():
+            inputs = self._by_name(inputs)
+        arrays = [as_input(name, dtype, inputs[name]) for name, dtype in types.items()]
+        shapes = [array.shape for array in arrays]
+        latest = self._latest
+        if latest is None or latest[0] != shapes:
+            latest = self._latest = shapes, catalogue.program(catalogue.classes.classify(shapes))
+            if self._catalogue is None:  # Closed meanwhile.
+                self._latest = None
+        return latest[1], arrays, shapes
+
+    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
+        names = self._input_types
+        if not isinstance(inputs, Mapping):
+            if len(names) == 1:
+                return dict.fromkeys(names, inputs)
+            raise InputError(f"the model's inputs are {listed(names)}: pass a dict, not a {type(inputs).__name__}")
+        problems = [f"there is no input {name!r}" for name in inputs if name not in names]
+        problems += [f"input {name!r} is missing" for name in names if name not in inputs]
+        if problems:
+            raise InputError(f"{', and '.join(problems)}: the model's inputs are {listed(names)}")
+        return inputs
+
+    def _buffers(self, into: Any) -> list[object | None]:
+        if not isinstance(into, Mapping):
+            raise InputError(f"into must be a dict of arrays by output name, but it is a {type(into).__name__}")
+        if unknown := [name for name in into if name not in self._output_names]:
+            raise InputError(f"there is no output {unknown[0]!r}: the model's outputs are {listed(self._output_names)}")
+        return [into.get(name) for name in self._output_names]
+
+
+def _check_limits(timeout: Any, cancel: Any) -> None:
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
+        raise InputError(f"timeout must be a number of seconds that is not negative, but it is {timeout!r}")
+    if cancel is not None and not callable(getattr(cancel, "is_set", None)):
+        raise InputError(f"cancel must be a threading.Event, but it is a {type(cancel).__name__}")

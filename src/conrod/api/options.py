@@ -1,0 +1,100 @@
+"""What a model is compiled with: the caller's arguments, checked, and hooks for Conrod's own tools."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from conrod import system
+from conrod.errors import DeviceError, InputError
+from conrod.hardware import Cpu
+from conrod.ir import Graph
+from conrod.ir.sizes import LARGEST_FREE_SIZE
+from conrod.plan.records import MOST_THREADS
+
+if TYPE_CHECKING:
+    from conrod.planning import Compilation
+
+
+class Observer(Protocol):
+    """Sees each size class being compiled."""
+
+    def graph(self, size_class: str, stage: str, graph: Graph) -> None:
+        """The graph as imported, and then after each pass. It changes once this returns."""
+
+    def compilation(self, size_class: str, compilation: Compilation, cpu: Cpu) -> None: ...
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Not public. They stay in force for size classes that are compiled on first use."""
+
+    progress: Callable[[str, int, int], None] | None = None  # The activity, and how much of how much is done.
+    observer: Observer | None = None  # With one, no plan is taken from the cache.
+    cpu: Cpu | None = None  # In place of this machine's.
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int
+    shapes: dict[str, tuple[int | str | None, ...]]
+    bounds: dict[str, tuple[int, int]]
+    outputs: tuple[str, ...] | None
+
+    @staticmethod
+    def checked(device: Any, threads: Any, shapes: Any, bounds: Any, outputs: Any, seed: Any) -> Options:
+        if device != "cpu":
+            raise DeviceError(f"the device {device!r} is not available: this version of Conrod runs on 'cpu' only")
+        if threads is not None and not _is_count(threads, least=1):
+            raise InputError(f"threads must be a positive whole number, but it is {threads!r}")
+        if seed is not None and not _is_count(seed):  # No operator that can be compiled is random, so it is not kept.
+            raise InputError(f"seed must be a whole number that is not negative, but it is {seed!r}")
+        return Options(
+            threads=min(system.default_threads() if threads is None else int(threads), MOST_THREADS),
+            shapes={name: _shape(name, shape) for name, shape in _by_name("shapes", shapes)},
+            bounds={name: _range(name, limits) for name, limits in _by_name("bounds", bounds)},
+            outputs=None if outputs is None else _names(outputs),
+        )
+
+
+def _is_count(value: Any, least: int = 0) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _is_size(value: Any) -> bool:
+    return _is_count(value) and value <= LARGEST_FREE_SIZE
+
+
+def _by_name(option: str, mapping: Any) -> list[tuple[str, Any]]:
+    if mapping is None:
+        return []
+    if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
+        raise InputError(f"{option} must be a dict whose keys are names, but it is {mapping!r}")
+    return [(name, mapping[name]) for name in sorted(mapping)]
+
+
+def _items(value: Any) -> Sequence[Any] | None:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | set) else None
+
+
+def _shape(name: str, shape: Any) -> tuple[int | str | None, ...]:
+    items = _items(shape)
+    if items is None or not all(size is None or isinstance(size, str) or _is_size(size) for size in items):
+        raise InputError(f"the shape for {name!r} must be a tuple of sizes and names, but it is {shape!r}")
+    return tuple(int(size) if _is_size(size) else size for size in items)
+
+
+def _range(name: str, limits: Any) -> tuple[int, int]:
+    items = _items(limits)
+    if items is None or len(items) != 2 or not all(map(_is_size, items)) or items[0] > items[1]:
+        raise InputError(f"the bounds for {name!r} must be its least and its greatest size, but they are {limits!r}")
+    return int(items[0]), int(items[1])
+
+
+def _names(outputs: Any) -> tuple[str, ...]:
+    items = _items(outputs)
+    if not items or not all(isinstance(name, str) for name in items):
+        raise InputError(f"outputs must be a list of one or more names, but it is {outputs!r}")
+    return tuple(dict.fromkeys(items))

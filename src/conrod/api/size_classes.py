@@ -1,0 +1,89 @@
+"""The few plans among which all the shapes of a model's inputs are shared out.
+
+A request's class depends on its shapes alone, and a class's plan on nothing that ran before.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Mapping, Sequence
+
+from conrod.api.signature import TensorSpec, axis_name
+from conrod.ir import Shape, Size, sizes
+from conrod.runtime import arguments
+from conrod.runtime.arguments import Shapes
+
+_MOST_ROWS_OF_SOME = 32  # An input's rows are the product of its free sizes.
+_TYPICAL_OF_SOME, _TYPICAL_OF_MANY = 16, 128
+
+
+class SizeClass(enum.Enum):
+    ONE = "one"  # Every free size is 1, so nothing is symbolic. A model without free sizes has only this class.
+    SOME = "some"  # In this class and the next, free sizes of one name are equal, and none is 0.
+    MANY = "many"
+    GENERAL = "general"  # Each free axis is a symbol of its own.
+
+
+class SizeClasses:
+    def __init__(self, inputs: Sequence[TensorSpec], bounds: Mapping[str, tuple[int, int]], can_tie: bool) -> None:
+        self._inputs, self._can_tie = inputs, can_tie
+        self._free = [[size for size in spec.shape if isinstance(size, str)] for spec in inputs]
+        self._bounds = {name: bounds.get(name, (0, sizes.LARGEST_FREE_SIZE)) for names in self._free for name in names}
+        self._accepted = [
+            tuple(sizes.symbol(size, *self._bounds[size]) if isinstance(size, str) else size for size in spec.shape)
+            for spec in inputs
+        ]
+
+    @property
+    def is_static(self) -> bool:
+        return not self._bounds
+
+    def classify(self, shapes: Shapes) -> SizeClass:
+        """Raises `InputError` for shapes that belong to no class."""
+        values: dict[str, int] = {}
+        are_tied = self._can_tie
+        for spec, accepted, shape in zip(self._inputs, self._accepted, shapes, strict=True):
+            arguments.check_shape(spec.name, accepted, shape)
+            for size, actual in zip(spec.shape, shape, strict=True):
+                if isinstance(size, str) and (values.setdefault(size, actual) != actual or actual == 0):
+                    are_tied = False
+        return self._class_of_tied(values) if are_tied else SizeClass.GENERAL
+
+    def reachable(self) -> list[SizeClass]:
+        """The classes that shapes within the bounds may fall in."""
+        has_ties = len(self._bounds) < sum(map(len, self._free))
+        has_zero = any(low == 0 for low, _ in self._bounds.values())
+        if not self._can_tie or any(high == 0 for _, high in self._bounds.values()):
+            return [SizeClass.GENERAL]
+        least = self._class_of_tied({name: max(low, 1) for name, (low, _) in self._bounds.items()})
+        most = self._class_of_tied({name: high for name, (_, high) in self._bounds.items()})
+        order = list(SizeClass)
+        return order[order.index(least) : order.index(most) + 1] + [SizeClass.GENERAL] * (has_ties or has_zero)
+
+    def input_shapes(self, size_class: SizeClass) -> dict[str, Shape]:
+        def size(spec: TensorSpec, axis: int) -> Size:
+            name = spec.shape[axis]
+            if isinstance(name, int):
+                return name
+            low, high = self._bounds[name]
+            if size_class == SizeClass.GENERAL:
+                return sizes.symbol(axis_name(spec.name, axis), low, high)
+            return 1 if size_class == SizeClass.ONE else sizes.symbol(name, min(max(low, 1), high), high)
+
+        return {spec.name: tuple(size(spec, axis) for axis in range(len(spec.shape))) for spec in self._inputs}
+
+    def typical(self, size_class: SizeClass) -> dict[str, int]:
+        """The value of each symbol at which schedules are judged. A batch of things of free size is taken to be 1."""
+        rows = _TYPICAL_OF_SOME if size_class == SizeClass.SOME else _TYPICAL_OF_MANY
+        batches = {spec.shape[0] for spec, free in zip(self._inputs, self._free, strict=True) if len(free) > 1}
+        typical = {}
+        for spec, shape in zip(self._inputs, self.input_shapes(size_class).values(), strict=True):
+            for name, symbol in zip(spec.shape, map(sizes.as_atom, shape), strict=True):
+                if isinstance(symbol, sizes.Symbol):
+                    typical[symbol.name] = min(max(1 if name in batches else rows, symbol.lower), symbol.upper)
+        return typical
+
+    def _class_of_tied(self, values: Mapping[str, int]) -> SizeClass:
+        rows = max((math.prod(values[name] for name in names) for names in self._free), default=1)
+        return SizeClass.ONE if rows == 1 else SizeClass.SOME if rows <= _MOST_ROWS_OF_SOME else SizeClass.MANY

@@ -1,0 +1,152 @@
+"""Where a model's bytes come from. They stay readable, since a size class may be compiled long after `compile`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from conrod import system
+from conrod.api import hub
+from conrod.errors import ModelError
+from conrod.store import Cache, digest_file
+
+_LARGEST_KEPT_BYTES = 1 << 20  # A file this small is copied, and so survives even being written over.
+
+
+class Source:
+    """A model's own bytes, and the files beside it that hold weights."""
+
+    def __init__(self, model: Any, cache: Cache) -> None:
+        self._cache = cache
+        self._hub = hub.HubModel(model) if isinstance(model, str) and model.startswith(hub.SCHEME) else None
+        self._weights: dict[str, _OpenFile] = {}
+        self._content: _OpenFile | _Bytes
+        if isinstance(model, str | os.PathLike):
+            self.label = os.fsdecode(model)
+            path = (self._hub.path if self._hub else Path(self.label)).absolute()
+            self.folder: Path | None = path.parent
+            self._content = _open_model(path, self.label, cache)
+        else:
+            self.label, self.folder = "the model", None
+            self._content = _Bytes(_bytes_of(model))
+
+    @property
+    def own_digest(self) -> str:
+        return self._content.digest
+
+    @property
+    def digests(self) -> list[str]:
+        """Of all the content, once the weights are held."""
+        return [self.own_digest, *(file.digest for file in self._weights.values())]
+
+    @property
+    def is_remote(self) -> bool:
+        return self._hub is not None
+
+    def fetch_weights(self, locations: Iterable[str]) -> None:
+        if self._hub:
+            for location in locations:
+                self._hub.fetch_beside(location)
+
+    def hold_weights(self, locations: Iterable[str]) -> None:
+        """Opens the files at these paths from the model's folder."""
+        for location in locations:
+            if self.folder is None:
+                raise ModelError(f"weights are kept in the file {location!r}, so the model must be given by its path")
+            try:
+                self._weights[location] = _OpenFile(self.folder / location, self._cache)
+            except OSError as error:
+                raise ModelError(
+                    f"cannot read the weights file {location!r} in {str(self.folder)!r}: {error.strerror}"
+                ) from None
+
+    def read(self) -> memoryview:
+        return self._content.read()
+
+    @contextmanager
+    def weights_folder(self) -> Iterator[Path | None]:
+        """A folder in which the weights are as they were when they were opened."""
+        self.check_weights()
+        if all(file.is_still_at_its_path() for file in self._weights.values()):
+            yield self.folder
+            return
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="conrod-") as links:
+            for location, file in self._weights.items():
+                link = Path(links, location)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(system.path_of_descriptor(file.fd))
+            yield Path(links)
+
+    def check_weights(self) -> None:
+        for file in self._weights.values():
+            file.check_unchanged()
+
+
+class _Bytes:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.digest = hashlib.sha256(data).hexdigest()
+
+    def read(self) -> memoryview:
+        return memoryview(self._data)
+
+
+class _OpenFile:
+    """A regular file. Holding it open keeps its content when it is deleted, or another is moved into its place."""
+
+    def __init__(self, path: Path, cache: Cache) -> None:
+        self._path, self._cache = path, cache
+        self.fd = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.fd)
+        self._signature = system.file_signature(self.fd)
+        self.digest = digest_file(cache, self.fd)
+
+    def read(self) -> memoryview:
+        content = system.read_file(self.fd)
+        self.check_unchanged()
+        return content
+
+    def check_unchanged(self) -> None:
+        if system.file_signature(self.fd) != self._signature and digest_file(self._cache, self.fd) != self.digest:
+            raise ModelError(f"{self._path} has been written over since it was opened: compile the model again")
+
+    def is_still_at_its_path(self) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.fstat(self.fd), self._path.stat())
+        return False
+
+
+def _open_model(path: Path, label: str, cache: Cache) -> _OpenFile | _Bytes:
+    try:
+        status = path.stat()
+        if stat.S_ISREG(status.st_mode) and status.st_size > _LARGEST_KEPT_BYTES:
+            return _OpenFile(path, cache)
+        if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):  # Reading one may never end.
+            raise ModelError(f"cannot read {label}: it is a device")
+        return _Bytes(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"cannot read {label}: {error.strerror}") from None
+    except ValueError as error:
+        raise ModelError(f"cannot read {label!r}: {error}") from None
+
+
+def _bytes_of(model: Any) -> bytes:
+    """A copy that the caller cannot change."""
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if getattr(getattr(model, "DESCRIPTOR", None), "full_name", None) != "onnx.ModelProto":
+        raise ModelError(f"a model is a path, bytes or an onnx.ModelProto, but this is a {type(model).__name__}")
+    from google.protobuf.message import EncodeError
+
+    try:
+        return bytes(model.SerializeToString())
+    except (EncodeError, ValueError) as error:
+        raise ModelError(f"cannot read the model ({error}): save one over 2 GB with external data") from error
