@@ -1,13 +1,14 @@
 """Compiles functions of the kernel language, and calls them on NumPy arrays."""
 
 import ctypes
+import functools
 import os
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
 
-from conrod.codegen import formulas, lang, linker, llvm, llvm_text
+from conrod.codegen import formulas, lang, linker, llvm, llvm_text, opencl_text
 from conrod.hardware import can_run, named_cpu
 from conrod.ir import DType
 from conrod.plan.image import Image
@@ -16,7 +17,6 @@ FULL = os.environ.get("CONROD_TEST_FULL") == "1"
 CPUS = [named_cpu(name) for name in ("avx512", "avx2", "neon", "generic")]
 RUNNABLE = [cpu for cpu in CPUS if can_run(cpu)]
 
-on_every_cpu = pytest.mark.parametrize("cpu", CPUS, ids=lambda cpu: cpu.name)
 on_runnable_cpus = pytest.mark.parametrize("cpu", RUNNABLE, ids=lambda cpu: cpu.name)
 
 
@@ -33,6 +33,51 @@ def load(*functions):
         return native(*(arg.ctypes.data if isinstance(arg, np.ndarray) else arg for arg in args))
 
     return call
+
+
+class Native:
+    def __init__(self, name):
+        self.cpu = named_cpu(name)
+
+    load = staticmethod(load)
+
+
+class OpenCL:
+    """Runs kernels on an OpenCL CPU device, which reads the arrays where they lie and so can follow addresses."""
+
+    cpu = named_cpu("generic")
+
+    def __init__(self):
+        self._api = pytest.importorskip("pyopencl", reason="pyopencl is not installed")
+        self._queue = _opencl_queue(self._api)
+        if self._queue is None:
+            pytest.skip("there is no OpenCL CPU device, such as PoCL's")
+
+    def load(self, function, work_items=1):
+        api, context = self._api, self._queue.context
+        options = ["-cl-std=CL3.0", "-cl-fp32-correctly-rounded-divide-sqrt", "-w"]
+        program = api.Program(context, opencl_text.print_kernel(function)).build(options, cache_dir=False)
+        kernel = api.Kernel(program, function.name)
+
+        def argument(value, kind):
+            if kind.space:
+                return api.Buffer(context, api.mem_flags.USE_HOST_PTR, hostbuf=value)
+            return kind.dtype.numpy.type(value)
+
+        def call(*args):
+            values = [argument(arg, each.type) for arg, each in zip(args, function.parameters, strict=True)]
+            kernel(self._queue, [work_items], [work_items], *values).wait()
+
+        return call
+
+
+@functools.cache
+def _opencl_queue(api):
+    try:
+        devices = [each for platform in api.get_platforms() for each in platform.get_devices()]
+    except api.Error:
+        return None
+    return next((api.CommandQueue(api.Context([each])) for each in devices if each.type & api.device_type.CPU), None)
 
 
 def assembly(function):
@@ -72,7 +117,7 @@ def write_map(body, inputs, outputs, cpu, lanes, flush=False):
     return function
 
 
-def compile_map(body, inputs, outputs, cpu, lanes, flush=False):
+def compile_map(body, inputs, outputs, cpu, lanes, flush=False, load=load):
     """`write_map` as a function from arrays of any one length to a list of arrays."""
     native = load(write_map(body, inputs, outputs, cpu, lanes, flush))
 

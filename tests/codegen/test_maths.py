@@ -139,7 +139,7 @@ def test_neon_needs_the_c_library_only_for_huge_angles(name):
 
 @pytest.mark.parametrize(
     ("name", "cpu", "most"),
-    [("exp_nonpositive", "avx512", 10), ("exp_nonpositive", "avx2", 12), ("gelu", "avx512", 12), ("gelu", "avx2", 15)],
+    [("exp_nonpositive", "avx512", 10), ("exp_nonpositive", "avx2", 12), ("gelu", "avx512", 12), ("gelu", "avx2", 14)],
 )
 def test_the_hottest_functions_stay_short(name, cpu, most):
     cpu = named_cpu(cpu)

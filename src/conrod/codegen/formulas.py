@@ -120,16 +120,15 @@ def _known_float(x: Expr) -> float | None:
     return x.detail if x.op == "constant" and isinstance(x.detail, float) else None
 
 
-_SIMPLE_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4)
+_SIMPLE_EXPONENTS = (-2, -1, 0, 0.5, 1, 2, 3, 4)
 
 
 def _power(general: Callable[[Expr, Expr], Expr], base: Expr, exponent: Expr) -> Expr:
     known = _known_float(exponent)
     if known is None or known not in _SIMPLE_EXPONENTS:
         return general(base, exponent)
-    if abs(known) == 0.5:  # Unlike a root, a power is positive at -0 and at minus infinity.
-        root = lang.select(base.eq(-math.inf), math.inf, lang.fabs(lang.sqrt(base)))
-        return root if known > 0 else 1 / root
+    if known == 0.5:
+        return lang.sqrt(base)
     return integers.repeated_product(base if known >= 0 else 1 / base, int(abs(known)))
 
 

@@ -62,7 +62,7 @@ def _gate(x: Expr, tail: Pieces, fourth_root: Sequence[float]) -> Expr:
         share = tail.at(avx512.magnitude_up_to(x, tail.end))
         return x * lang.select(x > 0, 1 - share, share)
     size = lang.fabs(x)
-    step = lang.select(x.bitcast(DType.int32) < 0, lang.as_expr(0, x.type), 1)
+    step = lang.select(x.bitcast(DType.int32) < 0, lang.as_expr(-0.0, x.type), 1)
     return size * _less_fourth_power(step, lang.maximum(polynomial(size, fourth_root), 0))
 
 
