@@ -255,6 +255,10 @@ def across(combine: Callable[[Expr, Expr], Expr], x: Expr) -> Expr:
     return combine(x.lane(0), x.lane(1)) if x.lanes == 2 else x
 
 
+def any_lane(mask: Expr) -> Expr:
+    return mask if mask.lanes == 1 else compute("any", Type(DType.bool), mask)
+
+
 def transpose(rows: Sequence[Expr]) -> list[Expr]:
     """Transposes a square of vectors: each round swaps the off-diagonal blocks of the next smaller size."""
     square, lanes = list(rows), len(rows)

@@ -228,6 +228,9 @@ class _FunctionPrinter:
                 first = self._value(f"insertelement {result} poison, {typed[0]}, i32 0")
                 picks = f"<{instruction.type.lanes} x i32> zeroinitializer"
                 return f"shufflevector {result} {first}, {result} poison, {picks}"
+            case "any":
+                bits = f"i{args[0].type.lanes}"
+                return f"icmp ne {bits} {self._value(f'bitcast {typed[0]} to {bits}')}, 0"
             case "lane":
                 return f"extractelement {typed[0]}, i32 {instruction.detail}"
             case "with_lane":

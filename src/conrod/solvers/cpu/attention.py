@@ -1,0 +1,255 @@
+"""Attention that never stores the score matrix.
+
+A thread's tile is a block of one head's queries. It meets the keys a block at a time, packed for the registers, and
+each few queries go through scores, softmax and weighted sum while their scores are in the first cache. A query keeps
+its highest score and the total of its weights so far, and rescales its sum when a later block raises that score.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from conrod import ops
+from conrod.codegen import lang, maths
+from conrod.codegen.lang import Expr, Index, Pointer
+from conrod.ir import sizes
+from conrod.solvers.cpu.blocking import makespan
+from conrod.solvers.cpu.registers import F32, RegisterTile, Sums, most_rows, register_tiles
+from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
+from conrod.solvers.kernel import Kernel, Tensor
+from conrod.solvers.layouts import Need
+
+_MOST_FEATURES = 1024
+_MOST_QUERIES = 512
+_MOST_ROWS = 8  # Each query takes a general register.
+_PACKING_COST_IN_QUERIES = 5
+_SOFTMAX_CYCLES_PER_VECTOR = 16
+
+# A key whose mask is below the first has no weight at all beside a score that is above the second.
+_EXCLUDING_MASK = -1e30
+_ORDINARY_SCORE = -1e20
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+def offers(layer: Layer, target: Target) -> Iterator[Offer]:
+    if not isinstance(op := layer.op, ops.Attention):
+        return
+    q, k, v, *mask = layer.inputs
+    require(q.dtype == F32, "the tensors are not float32")
+    require(sizes.is_static((q.shape[3], v.shape[3])), "the number of features is symbolic")
+    depth, features = sizes.static((q.shape[3], v.shape[3]))
+    require(min(depth, features) > 0 and max(depth, features) <= _MOST_FEATURES, "heads are empty or too wide")
+
+    cpu = target.cpu
+    batch, heads, queries, keys = map(target.estimate, (*layer.output.shape[:3], k.shape[2]))
+    tiles = (
+        replace(each, rows=min(each.rows, queries)) for each in register_tiles(cpu, features, row_limit=_MOST_ROWS)
+    )
+    summing = min(tiles, key=lambda each: each.step_cycles(cpu) * -(-features // each.width) * -(-queries // each.rows))
+    vectors = max(n for n in range(1, 5) if most_rows(cpu, n) >= summing.rows)
+    scoring = RegisterTile(summing.rows, vectors, cpu.lanes)
+    key_block = max(1, cpu.l2_bytes // 4 // (4 * (depth + features) * scoring.width)) * scoring.width
+    key_block = min(key_block, 512 // scoring.width * scoring.width)  # So that the scores fit the first cache.
+    per_query = keys / cpu.lanes * ((depth + features) / cpu.fma_pipes + _SOFTMAX_CYCLES_PER_VECTOR)
+
+    def cycles(block: int, threads: int) -> float:
+        blocks = -(-queries // block)
+        rows = blocks * (block + _PACKING_COST_IN_QUERIES)
+        return makespan(batch * heads * rows * per_query, batch * heads * blocks, threads)
+
+    parts = range(-(-queries // _MOST_QUERIES), -(-queries // _MOST_QUERIES) + 2 * target.threads)
+    blocks = [-(-queries // (n * summing.rows)) * summing.rows for n in parts]
+    block = min(blocks, key=lambda each: cycles(each, target.threads))
+    if not isinstance(q.shape[2], int) and block >= queries:
+        block = _MOST_QUERIES // summing.rows * summing.rows  # Heads alone keep the threads busy at any length.
+    schedule = FlashAttention(op.scale, op.nan_rows_to_zero, scoring, summing, block, key_block)
+    operands = [
+        *(Operand(each, Need("contiguous")) for each in (q, k, v)),
+        *(Operand(m, Need("vectors")) for m in mask),
+    ]
+    yield Offer(schedule, cycles(blocks[0], 1), lambda builder: operands, Need("contiguous"))
+
+
+@dataclass(frozen=True)
+class FlashAttention(Schedule):
+    scale: float
+    nan_rows_to_zero: bool
+    scoring: RegisterTile
+    summing: RegisterTile
+    query_block: int
+    key_block: int
+
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        heads, queries, keys = output.shape[:2], output.shape[2], inputs[1].shape[2]
+        blocks = sizes.ceildiv(queries, self.query_block)
+        *head, block = kernel.grid(*heads, blocks)
+        q, k, v = (each.broadcast_to((*heads, *each.shape[2:])).at(*head) for each in inputs[:3])
+        mask = inputs[3].broadcast_to((*heads, queries, keys)).at(*head) if len(inputs) > 3 else None
+        first = block * self.query_block
+        end = lang.minimum(first + self.query_block, kernel.size(queries))
+
+        state = _Head(self, kernel, q, k, v, mask)
+        state.reset(end - first)
+        for start in lang.loop(0, kernel.size(keys), self.key_block):
+            count = lang.minimum(self.key_block, kernel.size(keys) - start)
+            state.pack(start, count)
+            for row in lang.loop(first, end, self.summing.rows, never_empty=True):
+                state.attend(row, row - first, start, count)
+        for row in lang.loop(first, end, never_empty=True):
+            state.finish(row - first, output.at(*head, row))
+
+
+class _Head:
+    """A tile's scratch memory, and the stages that work on it. A `slot` numbers a query within the tile."""
+
+    def __init__(
+        self, schedule: FlashAttention, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
+    ) -> None:
+        self._schedule, self._q, self._k, self._v, self._mask = schedule, q, k, v, mask
+        self._lanes, self._rows = schedule.scoring.lanes, schedule.scoring.rows
+        self._depth, self._features = sizes.static((q.shape[1], v.shape[1]))
+        self._width = -(-self._features // schedule.summing.width) * schedule.summing.width
+        self._score_stride = schedule.key_block + self._lanes
+        self._keys = kernel.scratch(F32, schedule.key_block * (self._depth + self._lanes))  # (vector, feature, lane)
+        self._values = kernel.scratch(F32, schedule.key_block * self._width)  # (panel, key, column)
+        self._scores = kernel.scratch(F32, self._rows * self._score_stride)
+        self._sums = kernel.scratch(F32, schedule.query_block * self._width)
+        self._highest = kernel.scratch(F32, schedule.query_block)
+        self._totals = kernel.scratch(F32, schedule.query_block)
+        self._has_one_block = sizes.surely_at_most(k.shape[0], schedule.key_block) and sizes.bounds(k.shape[0])[0] > 0
+
+    def reset(self, queries: Expr) -> None:
+        lanes = self._schedule.summing.lanes
+        for slot in lang.loop(lang.ceildiv(queries, self._rows) * self._rows, never_empty=True):
+            (self._highest + slot).store(_LOWEST)  # Not minus infinity, which could not be subtracted from itself.
+            (self._totals + slot).store(0.0)
+            for column in range(0, 0 if self._has_one_block else self._width, lanes):
+                (self._sums + slot * self._width + column).store(lang.constant(0, F32, lanes))
+
+    def pack(self, start: Expr, count: Expr) -> None:
+        """Transposes and scales the keys, repeating the last to fill its vector, and copies the values."""
+        lanes, depth, tile = self._lanes, self._depth, self._schedule.summing
+        for key in lang.loop(0, count, lanes, never_empty=True):
+            for feature in lang.loop(0, depth, lanes):
+                present = depth - feature if depth % lanes else None
+                rows = (self._k.at(start + lang.minimum(key + i, count - 1)) for i in range(lanes))
+                square = [row.load(feature, lanes, present) * self._schedule.scale for row in rows]
+                for i, column in enumerate(lang.transpose(square)):  # Rows past the depth are overwritten or unread.
+                    (self._keys + key * depth + feature * lanes + i * lanes).store(column)
+        for key in lang.loop(count, never_empty=True):
+            for column in range(0, self._features, tile.lanes):
+                value = self._v.at(start + key).load(column, tile.lanes, self._features - column)
+                (self._value_panel(column // tile.width) + key * tile.width + column % tile.width).store(value)
+
+    def attend(self, query: Expr, slot: Expr, start: Expr, count: Expr) -> None:
+        """A register tile of queries, the last repeated if need be, meets the packed keys."""
+
+        def nth(i: Index) -> Expr:
+            return lang.minimum(query + i, self._q.size(0) - 1)
+
+        if self._mask:
+            needed = lang.Variable(0)
+            for i in lang.loop(self._rows):
+                needed.value = lang.maximum(needed.value, self._reach(self._mask.at(nth(i)), slot + i, start, count))
+            count = needed.value
+        with lang.when(count > 0):
+            self._score([self._q.at(nth(i)).base for i in range(self._rows)], count)
+            self._softmax(
+                [self._mask.at(nth(i)) if self._mask else None for i in range(self._rows)], slot, start, count
+            )
+            self._sum(slot, count)
+
+    def finish(self, slot: Expr, output: Tensor) -> None:
+        lanes, total = self._schedule.summing.lanes, (self._totals + slot).load()
+        is_defined = total > 0 if self._schedule.nan_rows_to_zero else self._k.size(0) > 0
+        for column in range(0, self._features, lanes):
+            mean = (self._sums + slot * self._width + column).load(lanes) * (1 / total)
+            output.store(column, lang.select(is_defined, mean, 0.0), self._features - column)
+
+    def _reach(self, mask: Tensor, slot: Expr, start: Expr, count: Expr) -> Expr:
+        """How many of the block's keys can matter to a query. All do while the mask has left it no other."""
+        lanes = self._lanes
+        end = lang.Variable(count)
+        with lang.forever():
+            with lang.when(end.value.eq(0)):
+                end.value = lang.select((self._highest + slot).load() > _ORDINARY_SCORE, 0, count)
+                lang.leave()
+            key = (end.value - 1) // lanes * lanes
+            present = lang.lanes_below(lanes, end.value - key)
+            masks = mask.load(start + key, lanes, end.value - key)
+            with lang.when(lang.any_lane(present & ~(masks < _EXCLUDING_MASK))):
+                end.value = lang.select(lang.any_lane(present & (masks > _ORDINARY_SCORE)), end.value, count)
+                lang.leave()
+            end.value = key
+        return end.value
+
+    def _score(self, queries: Sequence[Pointer], count: Expr) -> None:
+        wide, lanes, depth = self._schedule.scoring, self._lanes, self._depth
+        whole = (count + (lanes - 1)) // wide.width * wide.width
+        for tile, first, end in ((wide, 0, whole), (replace(wide, vectors=1), whole, count)):
+            unroll = tile.unroll(depth)
+            for key in lang.loop(first, end, tile.width):
+                sums = Sums(tile)
+                for feature in lang.loop(0, depth, unroll):
+                    for u in range(unroll):
+                        keys = self._keys + key * depth + feature * lanes + u * lanes
+                        sums.step([query + feature + u for query in queries], keys, vector_stride=depth * lanes)
+                sums.store(self._scores + key, self._score_stride)
+
+    def _softmax(self, masks: Sequence[Tensor | None], slot: Expr, start: Expr, count: Expr) -> None:
+        """Turns scores into weights. The rows go side by side, so that none waits on its own last instruction."""
+        lanes = self._lanes
+        rows = [self._scores + i * self._score_stride for i in range(self._rows)]
+        before = [(self._highest + slot + i).load() for i in range(self._rows)]
+        highest = [lang.Variable(each.splat(lanes)) for each in before]
+        whole = count // lanes * lanes
+        for first, end, present in ((0, whole, None), (whole, count, count - whole)):
+            for key in lang.loop(first, end, lanes):
+                for row, mask, top in zip(rows, masks, highest, strict=True):
+                    score = (row + key).load(lanes)
+                    if mask:
+                        score += mask.load(start + key, lanes, present)
+                    if present is not None:
+                        score = lang.select(lang.lanes_below(lanes, present), score, -np.inf)
+                    if mask or present is not None:
+                        (row + key).store(score)
+                    top.value = lang.maximum(score, top.value)
+
+        tops = [lang.across(lang.maximum, each.value) for each in highest]
+        totals = [lang.Variable(lang.constant(0, F32, lanes)) for _ in rows]
+        for key in lang.loop(0, count, lanes, never_empty=True):
+            for row, top_score, total in zip(rows, tops, totals, strict=True):
+                weights = maths.exp_nonpositive((row + key).load(lanes) - top_score)
+                (row + key).store(weights)
+                total.value += weights
+
+        for i, (top_score, total) in enumerate(zip(tops, totals, strict=True)):
+            added = lang.across(Expr.__add__, total.value)
+            if not self._has_one_block:
+                with lang.when(start > 0):
+                    self._rescale(slot + i, maths.exp_nonpositive(before[i] - top_score))
+            (self._highest + slot + i).store(top_score)
+            (self._totals + slot + i).store((self._totals + slot + i).load() + added)
+
+    def _rescale(self, slot: Expr, factor: Expr) -> None:
+        (self._totals + slot).store((self._totals + slot).load() * factor)
+        lanes = self._schedule.summing.lanes
+        for column in lang.loop(0, self._width, lanes):
+            sums = self._sums + slot * self._width + column
+            sums.store(sums.load(lanes) * factor)
+
+    def _sum(self, slot: Expr, count: Expr) -> None:
+        tile = self._schedule.summing
+        weights = [self._scores + i * self._score_stride for i in range(self._rows)]
+        for panel in lang.loop(self._width // tile.width):
+            sums, kept = Sums(tile), self._sums + slot * self._width + panel * tile.width
+            if not self._has_one_block:
+                sums.load(kept, self._width)
+            sums.multiply(weights, self._value_panel(panel), count, 1)
+            sums.store(kept, self._width)
+
+    def _value_panel(self, panel: Index) -> Pointer:
+        return self._values + panel * self._schedule.key_block * self._schedule.summing.width

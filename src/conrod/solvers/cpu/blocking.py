@@ -1,0 +1,106 @@
+"""How a product is cut up for registers, caches and threads, and what each way would cost."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from conrod.hardware import Cpu
+from conrod.solvers.cpu.registers import RegisterTile, register_tiles
+
+_L3_BYTES_PER_CYCLE = 64  # What traffic from the shared cache costs once prefetching has hidden most of it.
+_CYCLES_PER_TILE = 200  # Claiming it, and reading the kernel's arguments.
+_CYCLES_PER_CALL = 30  # Entering and leaving the innermost loop.
+_CYCLES_TO_SHARE = 3000  # Below this, a second thread costs more than it brings.
+_MOST_BLOCK_ROWS = 1024
+MOST_POINTER_ROWS = 8  # Rows that are not evenly spaced each take a general register.
+
+
+class Problem(NamedTuple):
+    """`groups` independent products, at typical sizes."""
+
+    groups: int
+    rows: int
+    depth: int
+    columns: int
+    row_bytes: int  # The input that a further row brings in. Rows that overlap bring less than their depth.
+    evenly_spaced: bool
+    epilogue_instructions: int
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """A thread's tile is a block of up to `row_tiles` register tiles, times a run of `panels` panels."""
+
+    tile: RegisterTile
+    row_tiles: int
+    panels: int
+    depth: int  # The steps taken before the next rows get their turn.
+
+
+def arithmetic_cycles(problem: Problem, tile: RegisterTile, cpu: Cpu) -> float:
+    row_tiles = -(-problem.rows // tile.rows)
+    height, taller = divmod(problem.rows, row_tiles)
+    step = taller * tile.step_cycles(cpu, height + 1) + (row_tiles - taller) * tile.step_cycles(cpu, height)
+    finish = problem.rows * tile.vectors * (2 + problem.epilogue_instructions / 2) + row_tiles * _CYCLES_PER_CALL
+    return problem.groups * -(-problem.columns // tile.width) * (problem.depth * step + finish)
+
+
+def single_core_cycles(problem: Problem, cpu: Cpu) -> float:
+    """What solvers are compared by. Weights come from memory, behind the arithmetic."""
+    arithmetic = min(arithmetic_cycles(problem, tile, cpu) for tile in _tiles(problem, cpu))
+    return overlapped(arithmetic, 4 * problem.groups * problem.depth * problem.columns / cpu.memory_bytes_per_cycle)
+
+
+def overlapped(arithmetic: float, memory: float) -> float:
+    """Two activities hide each other, though never wholly."""
+    return max(arithmetic, memory) + min(arithmetic, memory) / 5
+
+
+def makespan(cycles: float, tiles: int, threads: int) -> float:
+    """How long `threads` threads take over work that is cut into equal tiles."""
+    each = cycles / tiles + _CYCLES_PER_TILE
+    if tiles == 1 or threads == 1:
+        return each * tiles
+    # Threads never run quite alike, and whoever is first waits for part of a tile.
+    return each * (-(-tiles // threads) + 0.15) + _CYCLES_TO_SHARE
+
+
+@functools.lru_cache(maxsize=1024)
+def best_blocking(problem: Problem, cpu: Cpu, threads: int) -> Blocking:
+    tiles = sorted(_tiles(problem, cpu), key=lambda tile: arithmetic_cycles(problem, tile, cpu))
+    candidates = (blocking for tile in tiles[:2] for blocking in _blockings(problem, tile, cpu, threads))
+    return min(candidates, key=lambda blocking: _cycles(problem, blocking, cpu, threads))
+
+
+def _tiles(problem: Problem, cpu: Cpu) -> Iterator[RegisterTile]:
+    limit = {} if problem.evenly_spaced else {"row_limit": MOST_POINTER_ROWS}
+    for tile in register_tiles(cpu, problem.columns, **limit):
+        yield replace(tile, rows=min(tile.rows, problem.rows))
+
+
+def _blockings(problem: Problem, tile: RegisterTile, cpu: Cpu, threads: int) -> Iterator[Blocking]:
+    # The weights in use and those being fetched leave half of the second cache to the rows.
+    most_steps = cpu.l2_bytes // 4 // (4 * tile.width)
+    depth = -(-problem.depth // -(-problem.depth // most_steps))
+    row_tiles, panels = -(-problem.rows // tile.rows), -(-problem.columns // tile.width)
+    most_panels = most_steps // depth if depth == problem.depth else 1
+    runs = [run for run in range(1, min(panels, most_panels) + 1) if panels % run == 0]
+    fewest_blocks = -(-row_tiles * tile.rows // _MOST_BLOCK_ROWS)
+    counts = {1, *(threads * factor << shift for factor in (1, 3) for shift in range(row_tiles.bit_length()))}
+    for block in sorted({-(-row_tiles // max(count, fewest_blocks)) for count in counts}):
+        for run in runs:
+            yield Blocking(tile, block, run, depth)
+
+
+def _cycles(problem: Problem, blocking: Blocking, cpu: Cpu, threads: int) -> float:
+    tile = blocking.tile
+    blocks = -(-problem.rows // (tile.rows * blocking.row_tiles))
+    runs = -(-problem.columns // (tile.width * blocking.panels))
+    weight_bytes, input_bytes = 4 * problem.depth * problem.columns, problem.rows * problem.row_bytes
+    weight_reads = min(blocks, threads) if weight_bytes <= cpu.l2_bytes // 2 else blocks
+    input_reads = min(runs, -(-threads // blocks)) if input_bytes / blocks <= cpu.l2_bytes // 2 else runs
+    traffic = problem.groups * (2 * weight_bytes * weight_reads + input_bytes * input_reads) / _L3_BYTES_PER_CYCLE
+    return makespan(arithmetic_cycles(problem, tile, cpu) + traffic, problem.groups * blocks * runs, threads)

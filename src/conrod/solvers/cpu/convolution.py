@@ -1,0 +1,108 @@
+"""Direct convolution of any rank, stride, dilation and grouping: a product whose rows are the input's windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from conrod import ops
+from conrod.codegen import formulas
+from conrod.codegen.lang import Expr
+from conrod.ir import Formula, Shape, Value, sizes
+from conrod.solvers.cpu.blocking import Blocking, Problem, best_blocking, single_core_cycles
+from conrod.solvers.cpu.product import Factors, Product
+from conrod.solvers.cpu.registers import F32, packed_panels
+from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
+from conrod.solvers.kernel import Destination, Kernel, Tensor
+from conrod.solvers.layouts import ANY, ROW_MAJOR, Layout, Need
+
+CHANNEL_VECTORS = Need("contiguous", 1)
+
+_FEW_CHANNELS = 8  # A window over so few planes stays in cache, so an image is read as it comes.
+_COPIED_BYTES_PER_CYCLE = 8
+
+
+def offers(layer: Layer, target: Target) -> Iterator[Offer]:
+    if not isinstance(conv := layer.op, ops.Conv):
+        return
+    x, w = layer.inputs
+    require(x.dtype == F32, "the tensors are not float32")
+    require(0 not in w.shape, "the filters are empty")
+    problem = conv_problem(layer, target)
+    blocking = best_blocking(problem, target.cpu, target.threads)
+
+    def operands(builder: ops.Builder) -> list[Operand]:
+        panels = packed_filters(builder, w, conv.groups, blocking.tile.width)
+        return [window_operand(builder, x, conv.window), Operand(panels, ROW_MAJOR), *layer.extra_operands(1)]
+
+    cycles = single_core_cycles(problem, target.cpu) + padding_cycles(x, conv.window, target)
+    schedule = DirectConv(blocking, conv.window, layer.epilogue)
+    yield Offer(schedule, cycles, operands, CHANNEL_VECTORS)
+
+
+def conv_problem(layer: Layer, target: Target) -> Problem:
+    assert isinstance(layer.op, ops.Conv)
+    window, groups = layer.op.window, layer.op.groups
+    filters, channels = sizes.static(layer.inputs[1].shape[:2])
+    return Problem(
+        groups=groups,
+        rows=target.estimate(layer.result.elements // filters),
+        depth=channels * window.taps,
+        columns=filters // groups,
+        row_bytes=4 * channels * math.prod(map(min, window.size, window.strides)),
+        evenly_spaced=window.taps == 1 and max(window.strides) == 1,
+        epilogue_instructions=formulas.instructions(layer.epilogue) if layer.epilogue else 0,
+    )
+
+
+def window_operand(builder: ops.Builder, x: Value, window: ops.Window) -> Operand:
+    """The input with its padding made real, so that the innermost loop never tests for an edge."""
+    if window.is_padded:
+        x = builder.apply(ops.Pad((0, 0, *window.before), (0, 0, *window.after)), x)
+    return Operand(x, ANY if sizes.surely_at_most(x.shape[1], _FEW_CHANNELS) else CHANNEL_VECTORS)
+
+
+def padding_cycles(x: Value, window: ops.Window, target: Target) -> float:
+    return target.estimate(x.type.nbytes) / _COPIED_BYTES_PER_CYCLE if window.is_padded else 0
+
+
+def packed_filters(builder: ops.Builder, w: Value, groups: int, width: int) -> Value:
+    """As (group, panel, depth, width), where the depth runs over the taps and, within each, over the channels."""
+    filters, channels, *size = sizes.static(w.shape)
+    split = builder.reshape(w, (groups, filters // groups, channels, math.prod(size)))
+    matrices = builder.transpose(split, (0, 3, 2, 1))
+    return packed_panels(
+        builder, builder.reshape(matrices, (groups, channels * math.prod(size), filters // groups)), width
+    )
+
+
+def window_layouts(x: Layout, positions: Shape, channels: int, window: ops.Window) -> tuple[Layout, Layout]:
+    """Where each window starts, by image and position, and where its elements lie, by tap and channel.
+
+    `x` holds its padding already.
+    """
+    image, channel, *spatial = x.strides
+    starts = (image, *(a * b for a, b in zip(spatial, window.strides, strict=True)))
+    elements = (*(a * b for a, b in zip(spatial, window.dilations, strict=True)), channel)
+    return Layout(F32, (x.shape[0], *positions), starts), Layout(F32, (*window.size, channels), elements)
+
+
+@dataclass(frozen=True)
+class DirectConv(Schedule):
+    blocking: Blocking
+    window: ops.Window
+    epilogue: Formula | None
+
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        x, panels, *extras = inputs
+        groups, _, depth, _ = sizes.static(panels.shape)
+        channels, filters = depth // self.window.taps, output.shape[1] // groups
+        starts, elements = window_layouts(x.layout, output.shape[2:], channels, self.window)
+        results = Destination.of(output, self.epilogue, extras).innermost(1)
+
+        def factors(group: Expr) -> Factors:
+            windows = Tensor(kernel, x.base + group * channels * x.stride(1), starts)
+            return Factors(windows, panels.at(group).base, results, group * kernel.size(filters))
+
+        Product(self.blocking, groups, sizes.product(starts.shape), filters, elements).emit(kernel, factors)

@@ -1,0 +1,65 @@
+"""Matrix products on packed panels. A right matrix that is not constant is packed by a step of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from conrod import ops
+from conrod.codegen import formulas
+from conrod.codegen.lang import Expr
+from conrod.ir import Formula, Shape, sizes
+from conrod.solvers.cpu.blocking import Blocking, Problem, best_blocking, single_core_cycles
+from conrod.solvers.cpu.product import Factors, Product
+from conrod.solvers.cpu.registers import F32, packed_panels
+from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
+from conrod.solvers.kernel import Destination, Kernel, Tensor
+from conrod.solvers.layouts import ROW_MAJOR, Need
+
+
+def offers(layer: Layer, target: Target) -> Iterator[Offer]:
+    if not isinstance(layer.op, ops.MatMul):
+        return
+    a, b = layer.inputs
+    require(a.dtype == F32, "the matrices are not float32")
+    shape = layer.output.shape
+    batch_axes = _batch_axes(shape, b.shape)
+    groups, rows = (target.estimate(sizes.product(part)) for part in (shape[:batch_axes], shape[batch_axes:-1]))
+    depth, columns = map(target.estimate, b.shape[-2:])
+    epilogue = formulas.instructions(layer.epilogue) if layer.epilogue else 0
+    problem = Problem(groups, rows, depth, columns, 4 * depth, True, epilogue)
+    blocking = best_blocking(problem, target.cpu, target.threads)
+
+    def operands(builder: ops.Builder) -> list[Operand]:
+        panels = packed_panels(builder, b, blocking.tile.width)
+        return [Operand(a, Need("contiguous")), Operand(panels, ROW_MAJOR), *layer.extra_operands(-1)]
+
+    packing = 0 if b.data is not None else target.estimate(b.type.elements) / 4
+    cycles = single_core_cycles(problem, target.cpu) + packing
+    yield Offer(PackedMatMul(blocking, batch_axes, layer.epilogue), cycles, operands, Need("contiguous"))
+
+
+def _batch_axes(result: Shape, right: Shape) -> int:
+    """The leading axes that choose a right matrix. Along those after them, the left matrices are just more rows."""
+    varying = [axis for axis, size in enumerate(right[:-2], len(result) - len(right)) if size != 1]
+    return varying[-1] + 1 if varying else 0
+
+
+@dataclass(frozen=True)
+class PackedMatMul(Schedule):
+    blocking: Blocking
+    batch_axes: int
+    epilogue: Formula | None
+
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        a, panels, *extras = inputs
+        a = a.broadcast_to((*output.shape[:-1], a.shape[-1]))
+        panels = panels.broadcast_to((*output.shape[:-2], *panels.shape[-3:]))
+        results, axes = Destination.of(output, self.epilogue, extras), self.batch_axes
+        rows = a.viewed(a.layout.without(a.layout.rank - 1))
+
+        def factors(group: Expr) -> Factors:
+            return Factors(rows.row(group, axes), panels.row(group, axes).base, results.row(group, axes))
+
+        counts = sizes.product(output.shape[:axes]), sizes.product(output.shape[axes:-1]), output.shape[-1]
+        Product(self.blocking, *counts, a.layout.transposed([-1])).emit(kernel, factors)

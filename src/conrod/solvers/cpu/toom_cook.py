@@ -1,0 +1,93 @@
+"""The transforms of Winograd's minimal filtering, derived from their interpolation points.
+
+`F(m, r)` gives `m` outputs of a filter of `r` taps from `m + r - 1` products. The points are infinity, zero if their
+number is even, and pairs of opposite sign. A pair shares the even and the odd half of each sum, which saves nearly
+half of the arithmetic.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from conrod.codegen import lang
+from conrod.codegen.lang import Expr
+from conrod.ir import Array
+
+# By the number of pairs. Each is exact in binary, and near a choice that keeps the rounding error least.
+_PAIRS = {0: (), 1: (1.0,), 2: (0.625, 1.5), 3: (0.5, 1.0, 2.0)}
+MOST_POINTS = 2 * max(_PAIRS) + 2
+
+
+@dataclass(frozen=True)
+class Transform:
+    outputs: int
+    taps: int
+
+    @property
+    def points(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @cached_property
+    def _pairs(self) -> tuple[float, ...]:
+        return _PAIRS[(self.points - 1) // 2]
+
+    @cached_property
+    def _finite(self) -> list[float]:
+        """Products come in this order, with the one at infinity last."""
+        return [sign * point for point in self._pairs for sign in (1, -1)] + [0.0] * (1 - self.points % 2)
+
+    @cached_property
+    def filter_matrix(self) -> Array:
+        """(points, taps), in float64. All divisions are here, where they are made once."""
+        rows = [
+            [
+                point**tap / math.prod(point - other for other in self._finite if other != point)
+                for tap in range(self.taps)
+            ]
+            for point in self._finite
+        ]
+        return np.array([*rows, [0] * (self.taps - 1) + [1]], np.float64)
+
+    def of_inputs(self, inputs: Sequence[Expr]) -> list[Expr]:
+        """Each result weighs the inputs by the polynomial that vanishes at all the other finite points."""
+        results = []
+        for point in self._pairs:
+            weights = self._vanishing(point)
+            # The weights for the opposite point are these, with every second sign changed.
+            kept, flipped = (slice((len(weights) - 1 - parity) % 2, len(weights), 2) for parity in (0, 1))
+            even = _combination(weights[kept], inputs[kept])
+            odd = _combination([weight / point for weight in weights[flipped]], inputs[flipped])
+            results += [_combination([1, sign * point], [even, odd]) for sign in (1, -1)]
+        rest = [self._vanishing(point) for point in [*self._finite[len(results) :], math.inf]]
+        return results + [_combination(weights, inputs) for weights in rest]
+
+    def of_products(self, products: Sequence[Expr]) -> list[Expr]:
+        """Output `i` weighs each product by the `i`th power of its point."""
+        pairs = [products[2 * i : 2 * i + 2] for i in range(len(self._pairs))]
+        results = []
+        for i in range(self.outputs):
+            terms = [a - b if i % 2 else a + b for a, b in pairs] + list(products[2 * len(pairs) :])
+            at_zero = [i == 0] * (1 - self.points % 2)
+            results.append(_combination([*(point**i for point in self._pairs), *at_zero, i == self.outputs - 1], terms))
+        return results
+
+    def _vanishing(self, except_at: float) -> list[float]:
+        return [float(each) for each in polynomial.polyfromroots([p for p in self._finite if p != except_at])]
+
+
+def _combination(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
+    """Starts from a term of weight 1 if there is one, so that each other term is one instruction."""
+    (weight, total), *rest = sorted(
+        ((w, t) for w, t in zip(weights, terms, strict=False) if w), key=lambda p: p[0] != 1
+    )
+    if weight != 1:
+        total *= weight
+    for weight, term in rest:
+        total = total + term if weight == 1 else total - term if weight == -1 else lang.fma(term, weight, total)
+    return total
