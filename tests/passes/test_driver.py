@@ -80,10 +80,15 @@ def test_a_rule_that_gives_up_leaves_no_trace():
     def change_the_shape(rewriter, y):
         return rewriter.reshape(y.operands[0], (7,))
 
+    def grow_a_size_without_end(rewriter, y):
+        (size,) = rewriter.call("abs", *y.operands).shape
+        while True:
+            size *= y.shape[0]
+
     case = Case(n=7)
     x = case.tensor(sizes.symbol("n"))
     case.graph.outputs = {"y": case.call("exp", x)}
-    rewriting(give_up, change_the_shape)(case.graph)
+    rewriting(give_up, change_the_shape, grow_a_size_without_end)(case.graph)
     verify(case.graph)
     assert (case.operators, len(x.users), list(case.graph.guards)) == (["Pointwise"], 1, [])
 

@@ -56,7 +56,8 @@ class DType(enum.Enum):
             return np.dtype(self.name)
         import ml_dtypes  # Late, as most models hold none of its types.
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar)
 
     @staticmethod
     def of(dtype: npt.DTypeLike) -> DType:

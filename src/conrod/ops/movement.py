@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -112,7 +112,8 @@ class Gather(Op):
 
     def reference(self, inputs: Sequence[Array]) -> Array:
         data, *indices = inputs
+        where: tuple[Any, ...] = (*[slice(None)] * self.axis, *indices, ...)
         try:
-            return np.asarray(data[(*[slice(None)] * self.axis, *indices, ...)], data.dtype)
+            return np.asarray(data[where], data.dtype)
         except IndexError as error:
             raise InputError(str(error)) from None

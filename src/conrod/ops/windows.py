@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -99,7 +99,7 @@ class Conv(Op):
         filters = _grouped(w, 0, self.groups)
         result = np.zeros((len(x), *filters.shape[:2], math.prod(spatial)), x.dtype)
         for tap, seen in self.window.slide(x, spatial, 0):
-            result += filters[(..., *tap)] @ seen.reshape(len(x), self.groups, w.shape[1], result.shape[-1])
+            result += _at(filters, *tap) @ seen.reshape(len(x), self.groups, w.shape[1], result.shape[-1])
         return result.reshape(len(x), len(w), *spatial)
 
     def flops(self, inputs: Sequence[TensorType], result: TensorType) -> Size:
@@ -134,10 +134,10 @@ class ConvTranspose(Op):
         filters = _grouped(w, 0, self.groups).swapaxes(1, 2)
         pixels = x.reshape(len(x), self.groups, filters.shape[2], math.prod(image))
         for tap in window.positions():
-            full[window.reach(tap, image)] += (filters[(..., *tap)] @ pixels).reshape(*full.shape[:2], *image)
+            full[window.reach(tap, image)] += (_at(filters, *tap) @ pixels).reshape(*full.shape[:2], *image)
         margin = max(map(abs, before + sizes.static(window.after)))
         padded = np.pad(full, [(0, 0), (0, 0), *[(margin, margin)] * window.rank])
-        return padded[(..., *(slice(margin + cut, margin + cut + n) for cut, n in zip(before, spatial, strict=True)))]
+        return _at(padded, *(slice(margin + cut, margin + cut + n) for cut, n in zip(before, spatial, strict=True)))
 
     def flops(self, inputs: Sequence[TensorType], result: TensorType) -> Size:
         return 2 * inputs[0].elements * sizes.product(inputs[1].shape[1:])
@@ -191,6 +191,11 @@ def _check_filters(x: TensorType, w: TensorType, window: Window, groups: int) ->
         raise ModelError(f"filters of type {w} do not match a window of {list(window.size)}")
     if groups < 1 or w.shape[0] % groups != 0:
         raise ModelError(f"{w.shape[0]} filters cannot be split into {groups} groups")
+
+
+def _at(x: Array, *last_axes: int | slice) -> Array:
+    where: tuple[Any, ...] = (..., *last_axes)
+    return np.asarray(x[where])
 
 
 def _grouped(x: Array, axis: int, groups: int) -> Array:

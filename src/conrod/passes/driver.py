@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
+from conrod.errors import UnsupportedError
 from conrod.ir import Graph, Node, Op, Size, Value, sizes
 from conrod.ops import Builder, View
 
@@ -103,7 +104,11 @@ class _Sweep:
         self.rewriter.sources = node.sources
         built = self.rewriter.graph.nodes
         for rule in self.rules:
-            if (result := rule(self.rewriter, node.output)) is not None:
+            try:
+                result = rule(self.rewriter, node.output)
+            except UnsupportedError:  # The replacement's sizes are too complex to express, and the original's are not.
+                result = None
+            if result is not None:
                 replacements = {node.output: result} if isinstance(result, Value) else result
                 if all(old.type == new.type for old, new in replacements.items()):
                     self._replace(replacements, built)
