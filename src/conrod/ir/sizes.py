@@ -129,7 +129,7 @@ def symbol(name: str, lower: int = 0, upper: int = LARGEST_FREE_SIZE) -> Size:
 
 
 def floordiv(a: Size, b: Size) -> Size:
-    """Division that rounds down. Dividing by zero gives zero, as it does in the runner."""
+    """Division that rounds down. Dividing by zero gives zero, as it does in the runner, unless the divisor cancels."""
     if isinstance(a, int) and isinstance(b, int):
         return a // b if b else 0
     if (quotient := exact_quotient(a, b)) is not None:
@@ -213,29 +213,22 @@ def broadcast(a: Size, b: Size) -> Size:
 
 
 def likely_quotient(a: Size, b: Size) -> Size | None:
-    """`a / b` as a polynomial, for a caller that goes on to require that the result times `b` is `a`.
+    """`a / b` if the symbols of `b` cancel, for a caller that goes on to require that the result times `b` is `a`.
 
-    Sizes that were broadcast together are nearly always equal. If taking them so makes the
-    division exact, that is the answer: a guard is cheap, and an opaque quotient spoils all that follows.
+    Sizes that were broadcast together are nearly always equal, so they cancel too:
+    a guard is cheap, and an opaque quotient spoils all that follows.
     """
-    if (quotient := exact_quotient(a, b)) is not None:
+    if (quotient := exact_quotient(a, b)) is not None or len(_terms(b)) > 1:
         return quotient
-    groups: list[set[Size]] = []
-    for atom in (atom for size in (a, b) for monomial, _ in _terms(size) for atom in monomial):
-        group = set(_broadcast_members(_atom(atom)))
-        groups = [each for each in groups if not each & group] + [
-            group.union(*(each for each in groups if each & group))
-        ]
-    leaders = {member: min(group, key=str) for group in groups for member in group}
-
-    def merged(size: Size) -> Size:
-        return total(
-            factor * product(leaders[_broadcast_members(_atom(atom))[0]] for atom in monomial)
-            for monomial, factor in _terms(size)
-        )
-
-    quotient = exact_quotient(merged(a), merged(b))
-    return quotient if isinstance(quotient, int) else None
+    ((divisors, factor),) = _terms(b)
+    for divisor in sorted(divisors, key=lambda atom: atom not in _terms(a)[0][0]):
+        members = set(_broadcast_members(_atom(divisor)))
+        partners = [atom for atom in (divisor, *_terms(a)[0][0]) if members & {*_broadcast_members(_atom(atom))}]
+        quotients = (exact_quotient(a, _atom(partner)) for partner in partners)
+        if (quotient := next((each for each in quotients if each is not None), None)) is None:
+            return None
+        a = quotient
+    return floordiv(a, factor)
 
 
 def product(sizes: Iterable[Size]) -> Size:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -108,6 +109,8 @@ class Builder:
 def _within_limits(tensor: TensorType) -> TensorType:
     if tensor.rank > LARGEST_RANK:
         raise ModelError(f"a tensor has rank {tensor.rank}, and the limit is {LARGEST_RANK}")
-    if sizes.bounds(tensor.nbytes)[0] > LARGEST_TENSOR_BYTES:
+    # An empty axis must not hide the others, whose product is still a stride.
+    least = math.prod(max(sizes.bounds(size)[0], 1) for size in tensor.shape)
+    if least * tensor.dtype.itemsize > LARGEST_TENSOR_BYTES:
         raise ModelError(f"a tensor of type {tensor} would pass the limit of {LARGEST_TENSOR_BYTES >> 30} GiB")
     return tensor

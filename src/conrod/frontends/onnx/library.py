@@ -69,8 +69,10 @@ def standard_function(
     if not schema.min_input <= len(inputs) <= schema.max_input or None in inputs[: schema.min_input]:
         raise ModelError(f"it takes {schema.min_input} to {schema.max_input} inputs")
     for name, declared in schema.attributes.items():
-        if attributes[name].kind != int(declared.type) if name in attributes else declared.required:
-            raise ModelError(f"the attribute {name!r} is missing or has the wrong type")
+        if name in attributes and attributes[name].kind != int(declared.type):  # type: ignore[call-overload]
+            raise ModelError(f"the attribute {name!r} has the wrong type")
+        if declared.required and name not in attributes:
+            raise ModelError(f"the attribute {name!r} is missing")
     if schema.has_function:  # type: ignore[attr-defined]
         content = schema.get_function_with_opset_version(min(schema.function_opset_versions))  # type: ignore[attr-defined]
     else:

@@ -24,13 +24,13 @@ class MeantToBeEqual(Exception):
 
 
 def find_namesakes(inputs: Sequence[Declared], shapes: Mapping[str, Shape]) -> dict[Symbol, Size]:
-    """For each symbol that repeats a name, the size that bore the name first."""
+    """For each symbol that repeats a name, the free size that bore the name first."""
     first_bearers: dict[str, Size] = {}
     seen: set[Size] = set()
     namesakes = {}
     for each in inputs:
         for name, size in zip(each.shape or (), shapes[each.name], strict=False):
-            if isinstance(name, str):
+            if isinstance(name, str) and not isinstance(size, int):
                 first = first_bearers.setdefault(name, size)
                 if isinstance(symbol := sizes.as_atom(size), Symbol) and size != first and size not in seen:
                     namesakes[symbol] = first

@@ -7,8 +7,8 @@ from functools import partial, reduce
 
 from conrod.errors import ModelError
 from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.common import along, joined, onto, positions, repeated, swapped, with_axis
 from conrod.frontends.onnx.operators.known import fixed
-from conrod.frontends.onnx.operators.layout import along, joined, onto, positions, repeated, swapped, with_axis
 from conrod.frontends.onnx.registry import Results, lowers
 from conrod.ir import Size, Value, sizes
 from conrod.ops import Attention, Builder, Gather, MatMul, Pad, Softmax

@@ -6,8 +6,8 @@ import math
 
 from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.common import positions
 from conrod.frontends.onnx.operators.known import known_number, known_size, known_sizes
-from conrod.frontends.onnx.operators.layout import positions
 from conrod.frontends.onnx.operators.ratios import truncated_sizes
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import DType, Size, Value, sizes

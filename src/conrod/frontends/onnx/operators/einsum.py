@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from conrod.errors import ModelError
 from conrod.frontends.onnx.call import Call
-from conrod.frontends.onnx.operators.layout import without_axes
+from conrod.frontends.onnx.operators.common import without_axes
 from conrod.frontends.onnx.operators.reductions import reduced
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import Shape, Value, sizes

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple
 
 from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
-from conrod.frontends.onnx.operators.interpolation import Kernel, clamped, is_inside, working_type
-from conrod.frontends.onnx.operators.layout import component, positions, with_axis
+from conrod.frontends.onnx.operators.common import component, positions, widened, with_axis
+from conrod.frontends.onnx.operators.interpolation import Kernel, clamped, is_inside
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import DType, Size, Value, sizes
 from conrod.ops import Gather
@@ -19,7 +19,8 @@ _MOST_SPATIAL_AXES = 4
 _FARTHEST = float(1 << 40)  # Beyond any image, yet safe to count with.
 
 
-class _Tap(NamedTuple):
+@dataclass(frozen=True)
+class _Tap:
     index: Value
     weight: Value | None
     inside: Value | None
@@ -33,7 +34,7 @@ def grid_sample(node: Call, x: Value, grid: Value) -> Value:
     if rank > _MOST_SPATIAL_AXES:
         raise UnsupportedError(f"sampling along {rank} axes is not supported")
     node.guards.equal(x.shape[0], grid.shape[0], "{} images cannot be sampled by {} grids")
-    grid = with_axis(build, build.cast(grid, working_type(grid.dtype)), 1)
+    grid = with_axis(build, widened(build, grid), 1)
     taps = [_taps(node, component(build, grid, rank - 1 - axis), x.shape[2 + axis]) for axis in range(rank)]
     planes = [positions(build, x.shape[axis], axis, x.rank) for axis in range(2)]
 
@@ -41,8 +42,9 @@ def grid_sample(node: Call, x: Value, grid: Value) -> Value:
         sample = build.apply(Gather(0), x, *planes, *(tap.index for tap in corner))
         if inside := [tap.inside for tap in corner if tap.inside]:
             sample = build.call("select", reduce(partial(build.call, "and"), inside), sample, 0)
-        if weights := [build.cast(tap.weight, working_type(x.dtype)) for tap in corner if tap.weight]:
-            sample = reduce(partial(build.call, "mul"), [*weights, build.cast(sample, working_type(x.dtype))])
+        if weights := [tap.weight for tap in corner if tap.weight]:
+            sample = widened(build, sample)
+            sample = build.call("mul", sample, build.cast(reduce(partial(build.call, "mul"), weights), sample.dtype))
         return sample
 
     return build.cast(reduce(partial(build.call, "add"), map(term, itertools.product(*taps))), x.dtype)

@@ -8,8 +8,8 @@ import numpy as np
 
 from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.common import component, joined, positions, with_axis
 from conrod.frontends.onnx.operators.known import axis_of, fixed, known_array, known_number, known_size
-from conrod.frontends.onnx.operators.layout import component, joined, positions, with_axis
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import DType, Value
 from conrod.ops import Gather

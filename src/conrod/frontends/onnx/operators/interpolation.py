@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from conrod.ir import DType, Formula, Value
+from conrod.ir import Formula, Value
 from conrod.ops import Builder
 from conrod.ops.scalars import call
 
@@ -36,10 +36,6 @@ class Kernel:
         a = self.coefficient
         near, far = _polynomial(distance, a + 2, -a - 3, 0, 1), _polynomial(distance, a, -5 * a, 8 * a, -4 * a)
         return call("select", call("le", 2, distance), 0, call("select", call("le", distance, 1), near, far))
-
-
-def working_type(dtype: DType) -> DType:
-    return DType.float64 if dtype.bits == 64 else DType.float32
 
 
 def clamped(build: Builder, index: Value, last: Value) -> Value:

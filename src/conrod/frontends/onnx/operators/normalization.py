@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.common import along, onto, repeated, widened
 from conrod.frontends.onnx.operators.known import axes_of, axis_of
-from conrod.frontends.onnx.operators.layout import along, onto, repeated
 from conrod.frontends.onnx.operators.reductions import norm, reduced, spatial_axes
 from conrod.frontends.onnx.registry import Results, lowers
 from conrod.ir import DType, Value, sizes
@@ -103,9 +103,11 @@ def local_response_normalization(node: Call, x: Value) -> Value:
     build, size = node.build, node.integer("size")
     alpha, beta, bias = node.real("alpha", 1e-4), node.real("beta", 0.75), node.real("bias", 1.0)
     # With the channels laid out as the rows of an image, their neighbourhoods are pooling windows.
-    squares = build.reshape(build.call("mul", x, x), (x.shape[0], 1, x.shape[1], sizes.product(x.shape[2:])))
+    wide = widened(build, x)
+    squares = build.reshape(build.call("mul", wide, wide), (x.shape[0], 1, x.shape[1], sizes.product(x.shape[2:])))
     window = Window((size, 1), (1, 1), (1, 1), ((size - 1) // 2, 0), (size // 2, 0))
     energy = build.reshape(build.apply(Pool("mean", window, count_padding=True), squares), x.shape)
-    return build.pointwise(
-        lambda x, energy: call("div", x, call("pow", call("add", call("mul", energy, alpha), bias), beta)), x, energy
+    damped = build.pointwise(
+        lambda x, energy: call("div", x, call("pow", call("add", call("mul", energy, alpha), bias), beta)), wide, energy
     )
+    return build.cast(damped, x.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from conrod.frontends.onnx.call import Call
-from conrod.frontends.onnx.operators.layout import onto, with_axis, without_axes
+from conrod.frontends.onnx.operators.common import onto, swapped, with_axis, without_axes
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import DType, Value
 from conrod.ops import Builder, MatMul
@@ -22,11 +22,10 @@ def matmul(node: Call, a: Value, b: Value) -> Value:
 @lowers("Gemm")
 def gemm(node: Call, a: Value, b: Value, c: Value | None = None) -> Value:
     build, beta = node.build, node.real("beta", 1.0)
-    for matrix in (a, b):
-        require_rank(matrix.type, 2, "each factor")
-    a = build.transpose(a, (1, 0)) if node.flag("transA") else a
-    b = build.transpose(b, (1, 0)) if node.flag("transB") else b
-    product = _scaled(build, build.apply(MatMul(), a, b), node.real("alpha", 1.0))
+    require_rank(b.type, 2, "the second factor")
+    a = swapped(build, a, -2, -1) if node.flag("transA") and a.rank > 1 else a
+    b = swapped(build, b, 0, 1) if node.flag("transB") else b
+    product = _scaled(build, matmul(node, a, b), node.real("alpha", 1.0))
     return product if c is None or beta == 0 else onto(build, "add", product, _scaled(build, c, beta))
 
 

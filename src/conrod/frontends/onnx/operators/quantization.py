@@ -5,8 +5,8 @@ from __future__ import annotations
 from conrod.errors import ModelError
 from conrod.frontends.onnx.call import Call
 from conrod.frontends.onnx.operators.arithmetic import converted
+from conrod.frontends.onnx.operators.common import along, onto, repeated
 from conrod.frontends.onnx.operators.known import axis_of
-from conrod.frontends.onnx.operators.layout import along, onto, repeated
 from conrod.frontends.onnx.operators.products import matmul
 from conrod.frontends.onnx.operators.windows import add_bias, conv
 from conrod.frontends.onnx.registry import lowers

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
+from conrod.errors import ModelError
 from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.common import flipped, positions, widened, without_axes
 from conrod.frontends.onnx.operators.known import axis_of, known_number, listed
-from conrod.frontends.onnx.operators.layout import flipped, positions, without_axes
 from conrod.frontends.onnx.operators.shapes import as_matrix
 from conrod.frontends.onnx.registry import lowers
-from conrod.ir import DType, Value, sizes
+from conrod.ir import Value, sizes
 from conrod.ops import ArgReduce, Builder, CumSum, Pad, Reduce, Softmax
 from conrod.ops.checks import require_axes, with_size
 from conrod.ops.reductions import ReduceKind
@@ -27,7 +28,8 @@ def reduced(kind: ReduceKind, build: Builder, x: Value, axes: Axes) -> Value:
 
 
 def norm(order: int, build: Builder, x: Value, axes: Axes) -> Value:
-    return rooted(build, reduced("sum", build, powered(build, x, order), axes), order)
+    wide = x if order == 1 else widened(build, x)
+    return build.cast(rooted(build, reduced("sum", build, powered(build, wide, order), axes), order), x.dtype)
 
 
 def powered(build: Builder, x: Value, order: int) -> Value:
@@ -38,14 +40,9 @@ def powered(build: Builder, x: Value, order: int) -> Value:
 
 
 def rooted(build: Builder, x: Value, order: int) -> Value:
-    if order == 1:
-        return x
-    real = _real(build, x)
-    return build.cast(build.call("sqrt", real) if order == 2 else build.call("pow", real, 1 / order), x.dtype)
-
-
-def _real(build: Builder, x: Value) -> Value:
-    return x if x.dtype.is_float else build.cast(x, DType.float64)
+    if order < 1:
+        raise ModelError(f"the order of a norm must be positive, not {order}")
+    return x if order == 1 else build.call("sqrt", x) if order == 2 else build.call("pow", x, 1 / order)
 
 
 def _mean(build: Builder, x: Value, axes: Axes) -> Value:
@@ -60,11 +57,11 @@ def _sum_of_squares(build: Builder, x: Value, axes: Axes) -> Value:
 
 
 def _log_sum(build: Builder, x: Value, axes: Axes) -> Value:
-    return build.cast(build.call("log", reduced("sum", build, _real(build, x), axes)), x.dtype)
+    return build.cast(build.call("log", reduced("sum", build, widened(build, x), axes)), x.dtype)
 
 
 def _log_sum_exp(build: Builder, x: Value, axes: Axes) -> Value:
-    real = _real(build, x)
+    real = widened(build, x)
     peak = reduced("max", build, real, axes)
     shift = build.pointwise(lambda peak: call("select", call("lt", call("abs", peak), math.inf), peak, 0), peak)
     terms = build.call("exp", build.call("sub", real, shift))

@@ -14,9 +14,9 @@ import numpy as np
 
 from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
-from conrod.frontends.onnx.operators.interpolation import Kernel, clamped, is_inside, working_type
+from conrod.frontends.onnx.operators.common import along, widened
+from conrod.frontends.onnx.operators.interpolation import Kernel, clamped, is_inside
 from conrod.frontends.onnx.operators.known import axes_of, fixed, known_array, known_sizes
-from conrod.frontends.onnx.operators.layout import along
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import Shape, Size, Value, sizes
 from conrod.ops import Builder, Gather, Iota
@@ -93,14 +93,14 @@ def _resized(node: Call, x: Value, region: Value | None, scales: Value | None, l
         corners = _fractions(region, 2 * len(axes), "the region")
     for axis, stretch, start, end in zip(axes, stretches, corners, corners[len(axes) :], strict=False):
         size = x.shape[axis]
-        if (stretch.length, stretch.up, start, end) == (size, stretch.down, 0, 1):
+        if stretch.length == size and stretch.up == stretch.down and end - start == 1 and start == 0:
             continue
         node.guards.require(sizes.maximum(size - 1, -stretch.length), "an empty axis cannot be resized")
         line = _line(transformation, size, stretch, start, end)
         if mode == "nearest":
             x = _nearest(node, x, axis, line, stretch)
         else:
-            x = _interpolated(node, build.cast(x, working_type(dtype)), axis, line, _kernel(node, mode, stretch))
+            x = _interpolated(node, widened(build, x), axis, line, _kernel(node, mode, stretch))
         if transformation == _CROP:
             inside = is_inside(build, line.numerators(build), build.size_tensor((size - 1) * line.denominator))
             x = build.call("select", along(build, inside, axis, x.rank), x, node.real("extrapolation_value", 0.0))

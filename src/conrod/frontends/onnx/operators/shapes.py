@@ -9,10 +9,10 @@ from typing import get_args
 from conrod.errors import ModelError
 from conrod.frontends.onnx.call import Call
 from conrod.frontends.onnx.namesakes import open_size
+from conrod.frontends.onnx.operators.common import joined, without_axes
 from conrod.frontends.onnx.operators.known import axes_of, axis_of, known_integers, known_number, known_sizes, listed
-from conrod.frontends.onnx.operators.layout import joined, without_axes
 from conrod.frontends.onnx.registry import lowers
-from conrod.ir import Shape, Size, Value, sizes
+from conrod.ir import Formula, Shape, Size, Value, sizes
 from conrod.ops import Pad, Slice
 from conrod.ops.checks import require_rank, with_size
 from conrod.ops.movement import PadMode
@@ -170,25 +170,32 @@ def pad(node: Call, x: Value, pads: Value | None = None, fill: Value | None = No
     chosen = axes_of(listed(node, "axes", axes) or range(x.rank), x.rank)
     if len(margins) != 2 * len(chosen):
         raise ModelError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(margins)}")
-    before: Shape = (0,) * x.rank
-    after = before
+    heads: Shape = (0,) * x.rank
+    tails = heads
     for axis, head, tail in zip(chosen, margins, margins[len(chosen) :], strict=False):
-        cut_head, cut_tail = sizes.maximum(-head, 0), sizes.maximum(-tail, 0)
-        x = node.build.narrow(x, axis, cut_head, x.shape[axis] - cut_head - cut_tail)
-        before, after = with_size(before, axis, head + cut_head), with_size(after, axis, tail + cut_tail)
-    if all(margin == 0 for margin in before + after):
+        heads, tails = with_size(heads, axis, head), with_size(tails, axis, tail)
+    before, after = (tuple(sizes.maximum(margin, 0) for margin in side) for side in (heads, tails))
+
+    def cropped(x: Value) -> Value:
+        for axis in chosen:
+            cut_head, cut_tail = before[axis] - heads[axis], after[axis] - tails[axis]
+            x = node.build.narrow(x, axis, cut_head, x.shape[axis] - cut_head - cut_tail)
         return x
-    mode = node.choice("mode", get_args(PadMode), "constant")
-    if mode != "constant":
-        return node.build.apply(Pad(before, after, mode), x)
+
+    if all(margin == 0 for margin in before + after):
+        return cropped(x)
+    # Negative padding hides elements from the modes that copy them, but may cut into constant padding.
+    if (mode := node.choice("mode", get_args(PadMode), "constant")) != "constant":
+        return node.build.apply(Pad(before, after, mode), cropped(x))
     value = node.real("value", 0.0) if fill is None or fill.shape == (0,) else known_number(fill, "the fill value")
-    return node.build.apply(Pad(before, after, mode, value), x)
+    return cropped(node.build.apply(Pad(before, after, mode, Formula.literal(value, x.dtype).value), x))
 
 
 @lowers("DepthToSpace")
 def depth_to_space(node: Call, x: Value) -> Value:
     block, (batch, channels, height, width) = _block_size(node, x), x.shape
     depth = channels // block**2
+    parts: Shape
     if node.choice("mode", ("DCR", "CRD"), "DCR") == "DCR":
         parts, order = (batch, block, block, depth, height, width), (0, 3, 4, 1, 5, 2)
     else:

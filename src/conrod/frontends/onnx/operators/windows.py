@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.onnx.call import Call
+from conrod.frontends.onnx.operators.common import along, onto, widened
 from conrod.frontends.onnx.operators.known import fixed
-from conrod.frontends.onnx.operators.layout import along, onto
 from conrod.frontends.onnx.operators.reductions import powered, rooted
 from conrod.frontends.onnx.registry import lowers
 from conrod.ir import Shape, Size, Value, sizes
@@ -107,5 +107,6 @@ def lp_pool(node: Call, x: Value) -> Value:
     counts = window.output_shape(x.shape[2:], node.guards, ceil=ceil)
     axes = zip(counts, window.strides, window.spans, window.before, x.shape[2:], strict=True)
     after = tuple(sizes.maximum((n - 1) * stride + span - before - size, 0) for n, stride, span, before, size in axes)
-    mean = build.apply(Pool("mean", replace(window, after=after), count_padding=True), powered(build, x, order))
-    return rooted(build, build.call("mul", mean, window.taps), order)
+    powers = powered(build, widened(build, x), order)
+    mean = build.apply(Pool("mean", replace(window, after=after), count_padding=True), powers)
+    return build.cast(rooted(build, build.call("mul", mean, window.taps), order), x.dtype)

@@ -1,11 +1,11 @@
-"""Small rearrangements that many lowerings share."""
+"""Small steps that many lowerings share."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
 from conrod.errors import ModelError
-from conrod.ir import Size, Value
+from conrod.ir import DType, Size, Value
 from conrod.ops import Builder, Concat, Iota
 
 
@@ -55,6 +55,11 @@ def repeated(build: Builder, x: Value, axis: int, count: Size) -> Value:
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     copies = build.broadcast(with_axis(build, x, axis + 1), (*before, size, count, *after))
     return build.reshape(copies, (*before, size * count, *after))
+
+
+def widened(build: Builder, x: Value) -> Value:
+    """`x` as floats that are wide enough for the steps on the way to a result."""
+    return build.cast(x, DType.float64 if x.dtype.bits > (32 if x.dtype.is_float else 16) else DType.float32)
 
 
 def onto(build: Builder, primitive: str, x: Value, operand: Value | None) -> Value:
