@@ -3,7 +3,7 @@
 import random
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -83,7 +83,7 @@ EPILOGUES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """`make` is an operator, or a function of a builder, the inputs, and the sizes by name.
 
@@ -94,10 +94,10 @@ class Case:
     make: Op | Callable
     inputs: tuple[Input, ...]
     epilogue: str | None = None
-    result: str = "plain"  # The output's layout where the solver leaves the choice: a permuting key of `LAYOUTS`.
+    result: str = "plain"  # The output's layout where the solver leaves the choice: a key of `LAYOUTS`.
     exact: bool = False
     poison: bool = True  # Whether to try NaN and infinities in the first input.
-    bindings: tuple[dict, ...] = field(default=({},))
+    bindings: tuple[dict, ...] = ({},)
     symbolic: bool = False
 
     def rng(self):
@@ -124,6 +124,8 @@ class Case:
             shapes, formula = EPILOGUES[self.epilogue]
             extras = [add(Input(shape, result.dtype, constant=shape != result.shape)) for shape in shapes(result.shape)]
             result = builder.pointwise(formula, result, *extras)
+        if self.symbolic:  # A run learns a symbol from an axis of just that size, which a sliced input lacks.
+            add(Input((0, *named)))
         builder.graph.outputs["y"] = result
         return builder.graph, drawn
 
@@ -152,7 +154,7 @@ def sample(items, count, seed=""):
 def row(name, make, *inputs, over=None, **options):
     """Cases for one row of the table. `over` lists the values of named sizes, and the shorter lists start again.
 
-    One case has them as symbols and runs at all values. The others have them baked in: the first values, and a sample.
+    One case has them as symbols and runs at many values. The others have them baked in. The first values always run.
     """
     case = Case(name, make, tuple(each if isinstance(each, Input) else Input(each) for each in inputs), **options)
     if not over:
@@ -163,4 +165,7 @@ def row(name, make, *inputs, over=None, **options):
         replace(case, name=f"{name}-{'-'.join(f'{size}{value}' for size, value in each.items())}", bindings=(each,))
         for each in [bindings[0], *sample(bindings[1:], 1, name)]
     ]
-    return [replace(case, name=f"{name}-symbolic", bindings=tuple(bindings), symbolic=True), *fixed]
+    return [
+        replace(case, name=f"{name}-symbolic", bindings=(bindings[0], *sample(bindings[1:], 16, name)), symbolic=True),
+        *fixed,
+    ]

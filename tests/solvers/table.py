@@ -8,6 +8,7 @@ from conrod import ops
 from conrod.ir import DType
 from conrod.ops.scalars import call, cast
 from tests.solvers.case import Input, row, sample
+from tests.solvers.shuffled import shuffled
 
 F16, BF16, F8, F32, F64 = DType.float16, DType.bfloat16, DType.float8_e5m2, DType.float32, DType.float64
 BOOL, I4, I8, U8, I32, I64 = DType.bool, DType.int4, DType.int8, DType.uint8, DType.int32, DType.int64
@@ -470,5 +471,16 @@ def attention():
         yield row(f"attention-{dtype}", op, *heads(5, 21, 20, dtype=dtype), mask(5, 21, dtype=dtype))
 
 
-FAMILIES = (pointwise, groups, normalisation, reductions, pooling, movement, matrix_products, convolutions, attention)
+FAMILIES = (
+    pointwise,
+    groups,
+    normalisation,
+    reductions,
+    pooling,
+    movement,
+    matrix_products,
+    convolutions,
+    attention,
+    shuffled,
+)
 CASES = [case for family in FAMILIES for cases in family() for case in cases]

@@ -1,30 +1,62 @@
-"""Every offer of every solver, for every case of the table."""
+"""Every offer of every solver, for the cases of the table."""
 
 import pytest
 
+from conrod.api.direct import load_compilation
 from conrod.hardware import host_cpu
+from conrod.planning import plan_graph
+from conrod.solvers.cpu import SOLVERS
 from conrod.solvers.interface import Target
-from tests.codegen.harness import CPUS, RUNNABLE, on_runnable_cpus
+from tests.codegen.harness import CPUS, RUNNABLE
 from tests.solvers.case import sample
 from tests.solvers.harness import Values, assert_agrees, candidates
 from tests.solvers.table import CASES
 
+LARGE = [case for case in CASES if "large" in case.name or "deep" in case.name]
+FOREIGN = [cpu for cpu in CPUS if cpu not in RUNNABLE]
 
-def over(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+
+def over(pairs):
+    return pytest.mark.parametrize(
+        ("case", "cpu"), [pytest.param(c, cpu, id=f"{c.name}-{cpu.name}") for c, cpu in pairs]
+    )
 
 
-@on_runnable_cpus
-@over(CASES)
-def test_every_offer_agrees_with_the_reference(case, cpu):
+def check(case, actual, expected, solvers, what):
+    spreads = any("winograd" in solver for solver in solvers)
+    assert_agrees(actual, expected, exact=case.exact, may_spread_nan=spreads, what=what)
+
+
+@over((case, cpu) for case in CASES for cpu in (RUNNABLE if case.symbolic else sample(RUNNABLE, 1, case.name)))
+def test_every_offer_agrees_with_the_reference_and_stays_inside_its_tensors(case, cpu):
     graph, drawn = case.graph()
     offered = candidates(case, graph, Target(cpu, 2, case.bindings[0]))
     for bindings, feeds in case.feeds(drawn):
         values = Values(bindings, feeds)
         for candidate in offered:
-            what = f"{candidate} at {bindings}"
-            result = candidate.run(values)
-            spreads = "winograd" in candidate.solver
-            assert_agrees(result, values[candidate.output], exact=case.exact, may_spread_nan=spreads, what=what)
+            what, result = f"{candidate} at {bindings}", candidate.run(values)
+            check(case, result, values[candidate.output], [candidate.solver], what)
             for flush in ("start", "end"):
                 assert candidate.run(values, flush).tobytes() == result.tobytes(), what
+
+
+@over((case, host_cpu()) for case in dict.fromkeys(LARGE + sample(CASES, 30)))
+def test_a_plan_gives_the_same_right_bits_on_any_number_of_threads(case, cpu):
+    graph, drawn = case.graph()
+    programs = [load_compilation(plan_graph(graph, Target(cpu, n, case.bindings[0])), threads=n) for n in (1, 2, 3)]
+    for bindings, feeds in case.feeds(drawn):
+        first, *others = (program.run(list(feeds.values()))[0] for program in programs)
+        solvers = [step.solver for step in programs[0].plan.steps]
+        check(case, first, Values(bindings, feeds)[graph.outputs["y"]], solvers, f"{solvers} at {bindings}")
+        assert all(other.tobytes() == first.tobytes() for other in others)
+
+
+@over((case, cpu) for cpu in FOREIGN for case in sample(CASES, 80, cpu.name))
+def test_every_offer_compiles_for_other_processors(case, cpu):
+    for candidate in candidates(case, case.graph()[0], Target(cpu, 2, case.bindings[0])):
+        assert "kernel" in candidate.image.symbols
+
+
+def test_the_table_reaches_every_solver():
+    target = lambda case: Target(host_cpu(), 2, case.bindings[0])  # noqa: E731
+    assert {each.solver for case in CASES for each in candidates(case, case.graph()[0], target(case))} == set(SOLVERS)

@@ -45,7 +45,7 @@ class Lookup(Schedule):
             row, source, *others = (each.at(*index) for each in tensors)
             indices, destination = others[:count], Destination(row, self.epilogue, tuple(others[count:]))
             shared = self._offset(data, indices, 0) if by_row else None
-            for span in spans:
+            for span in spans.overlapping():
                 offset = self._offset(data, indices, span.start) if shared is None else shared
                 destination.store(span.start, replace(source, base=source.base + offset).load(*span), span.inside)
 

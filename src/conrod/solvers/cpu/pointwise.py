@@ -18,8 +18,10 @@ from conrod.solvers.cpu import tiling
 from conrod.solvers.cpu.blocks import MOST_INTERLEAVED, load_block, store_block
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target
 from conrod.solvers.kernel import Kernel, Tensor
+from conrod.solvers.layouts import Layout
 
 LARGEST_BLOCK = 400  # Instructions. A block repeats the formula for each row, and a long one hides slow loads anyway.
+LARGEST_SQUARE = 8  # A transpose of 16 by 16 takes twice as long to compile, and is faster only for some shapes.
 STRIP_BLOCKS = 8  # Blocks side by side before the next rows: the lines that these leave half read stay in cache.
 
 
@@ -67,14 +69,14 @@ class Map(Schedule):
     def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
         tensors = tiling.streamed(output, *inputs)
         cycles = tiling.element_cycles(kernel.cpu, [each.dtype for each in tensors], 0, self.formula)
-        if block := self._block(kernel, tensors):
+        if block := self._block(kernel, [each.layout for each in tensors]):
             self._emit_blocks(kernel, tensors, block, cycles)
             return
         shape = tensors[0].shape
         lanes = tiling.lanes_for(kernel.cpu, self._dtypes, shape[-1])
         for index, spans in tiling.rows(kernel, shape, lanes, round(cycles * lanes) + 1):
             row = [each.at(*index) for each in tensors]
-            for span in spans:
+            for span in spans.overlapping():
                 self._emit_vector(row, span)
 
     @property
@@ -86,33 +88,29 @@ class Map(Schedule):
         value = formulas.evaluate(self.formula, [each.load(*span) for each in inputs])
         output.store(span.start, value.splat(span.lanes), span.inside)
 
-    def _block(self, kernel: Kernel, tensors: Sequence[Tensor]) -> _Block | None:
-        shape, inner = tensors[0].shape, tensors[0].layout.rank - 1
+    def _block(self, kernel: Kernel, layouts: Sequence[Layout]) -> _Block | None:
+        """The block that saves the kernel from short vectors or from loading lane by lane, if there is one."""
+        shape, inner = layouts[0].shape, layouts[0].rank - 1
         if inner == 0:
             return None
-        lanes = tiling.lanes_for(kernel.cpu, self._dtypes)
-        crossed = [each.layout.strides for each in tensors if not each.layout.repeats_or_runs(inner)]
-        other = next((strides.index(1) for strides in crossed if 1 in strides), None)
-        tallest = LARGEST_BLOCK // (formulas.instructions(self.formula) + len(tensors))
+        crossed = [each.strides.index(1) for each in layouts if not each.repeats_or_runs(inner) and 1 in each.strides]
+        other = crossed[0] if crossed else inner - 1
+        tallest = LARGEST_BLOCK // (formulas.instructions(self.formula) + len(layouts))
 
-        def fitting(axis: int) -> int:
-            return min(lanes, 1 << max(1, sizes.bounds(shape[axis])[1]).bit_length() - 1)
+        def lanes_within(axis: int) -> int:
+            return _power_of_two(min(tiling.lanes_for(kernel.cpu, self._dtypes), sizes.bounds(shape[axis])[1]))
 
-        for short, long in [
-            (inner, inner - 1 if other is None else other),
-            *([] if other is None else [(other, inner)]),
-        ]:
+        for short, long in ((inner, other), (other, inner)) if crossed else ((inner, other),):
             height = shape[short]
-            if isinstance(height, int) and height <= min(MOST_INTERLEAVED, tallest, fitting(long) - 1):
-                contiguous = all(
-                    each.layout.repeats_or_runs(long) or each.layout.strides[long] == height for each in tensors
-                )
-                if contiguous:
-                    return _Block(short, long, height, fitting(long))
-        if other is None or tallest < 4:
-            return None
-        side = min(fitting(inner), fitting(other), 1 << tallest.bit_length() - 1)
-        return _Block(other, inner, side, side) if side > 1 else None
+            is_dense = all(each.repeats_or_runs(long) or each.strides[long] == height for each in layouts)
+            if (
+                is_dense
+                and isinstance(height, int)
+                and height <= min(MOST_INTERLEAVED, tallest, lanes_within(long) - 1)
+            ):
+                return _Block(short, long, height, lanes_within(long))
+        side = min(lanes_within(inner), lanes_within(other), _power_of_two(tallest), LARGEST_SQUARE)
+        return _Block(other, inner, side, side) if crossed and side > 1 else None
 
     def _emit_blocks(self, kernel: Kernel, tensors: Sequence[Tensor], block: _Block, cycles: float) -> None:
         stacked, along, height, lanes = block
@@ -145,3 +143,7 @@ class Map(Schedule):
 
 def _within(start: lang.Expr, extent: int, length: lang.Expr) -> lang.Expr:
     return start if lang.known_integer(length % extent) == 0 else lang.minimum(start, length - extent)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(1, most).bit_length() - 1

@@ -17,7 +17,7 @@ from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target
 from conrod.solvers.kernel import Destination, Kernel, Tensor
 from conrod.solvers.layouts import CHANNELS_LAST, Need
 
-MOST_UNROLLED_TAPS = 16
+MOST_UNROLLED_TAPS = 16  # A window of 5 by 5 would take four times as long to compile.
 
 
 def offers(layer: Layer, target: Target) -> Iterator[Offer]:
@@ -54,7 +54,7 @@ class ChannelPool(Schedule):
             for is_unrolled in lang.either(self._is_unrolled(image, axes)):
                 ranges = [axis.taps_within(0, image.size(i)) for i, axis in enumerate(axes) if not is_unrolled]
                 counted = window.taps if is_unrolled else self._counted(image, axes, ranges)
-                for span in spans:
+                for span in spans.overlapping():
                     value = (
                         self._unrolled(image, axes, span) if is_unrolled else self._looped(image, axes, ranges, span)
                     )

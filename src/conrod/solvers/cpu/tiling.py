@@ -15,7 +15,8 @@ from conrod.solvers.interface import Target
 from conrod.solvers.kernel import Kernel, Tensor
 from conrod.solvers.layouts import Layout, coalesce
 
-TILE_CYCLES = 24_000  # Long enough to hide the claim of a tile, and short enough to even out the threads.
+TILE_CYCLES = 48_000  # Long enough to hide the claim of a tile, and short enough to even out the threads.
+SHARED_CYCLES = 20_000  # Work beyond this is worth another thread.
 CACHE_BYTES_PER_CYCLE = 16  # A layer's tensors were just written, so they come from the second or third level.
 
 
@@ -42,6 +43,12 @@ class Row:
 
     def __iter__(self) -> Iterator[Span]:
         return vectors(self.start, self.length, self.lanes, self.stop)
+
+    def overlapping(self) -> Iterator[Span]:
+        """For results that may be written twice. A last vector moves back if it can, as masked stores are slow."""
+        can_move = (lang.known_integer(self.length) or 0) >= self.lanes
+        for span in self:
+            yield Span(self.length - self.lanes, self.lanes) if span.inside is not None and can_move else span
 
 
 # Costs
@@ -96,8 +103,8 @@ def streamed(output: Tensor, *inputs: Tensor) -> list[Tensor]:
 def runs(kernel: Kernel, shape: Shape, cycles: Size) -> Iterator[tuple[list[Expr], Expr, Expr]]:
     """This tile's share of positions that each take so many cycles, as an index and a range of the last axis."""
     total, threads = sizes.product(shape), kernel.target.threads
-    tiles = sizes.minimum(total, sizes.ceildiv(total * cycles, TILE_CYCLES))
-    tiles = sizes.maximum(tiles // threads * threads, sizes.minimum(tiles, threads))
+    busy = sizes.minimum(sizes.ceildiv(total * cycles, SHARED_CYCLES), threads)
+    tiles = sizes.minimum(sizes.maximum(total * cycles // (TILE_CYCLES * threads) * threads, busy), total)
     first, end = kernel.share(kernel.grid(tiles)[0], tiles, total)
     if sizes.product(shape[:-1]) == 1:
         yield [lang.as_expr(0) for _ in shape[:-1]], first, end

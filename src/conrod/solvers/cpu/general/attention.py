@@ -25,7 +25,7 @@ def offer(op: Attention, layer: Layer, target: Target) -> Offer:
     terms = _terms(target.cpu, q.dtype, k.shape[2], k.shape[3])
     return Offer(
         PlainAttention(op),
-        sums.cycles(target, q.dtype, layer.result.elements, v.shape[3], terms),
+        sums.cycles(layer, target, v.shape[3], terms),
         lambda _: [*(Operand(each, Need("vectors")) for each in (q, k, v)), *map(Operand, masks)],
     )
 

@@ -28,7 +28,7 @@ def offer(op: Conv | ConvTranspose, layer: Layer, target: Target) -> Offer:
     filters = Need("vectors", 0 if isinstance(op, Conv) or outputs == 1 else 1)
     return Offer(
         schedule,
-        sums.cycles(target, x.dtype, layer.result.elements, op.groups if outputs == 1 else outputs, terms),
+        sums.cycles(layer, target, op.groups if outputs == 1 else outputs, terms),
         lambda _: [Operand(x), Operand(w, filters), *layer.extra_operands()],
         CHANNELS_LAST,
     )

@@ -18,7 +18,7 @@ def offer(layer: Layer, target: Target) -> Offer:
     a, b = layer.inputs
     return Offer(
         PlainMatMul(layer.epilogue),
-        sums.cycles(target, a.dtype, layer.result.elements, b.shape[-1], a.shape[-1]),
+        sums.cycles(layer, target, b.shape[-1], a.shape[-1]),
         lambda _: [Operand(a), Operand(b, Need("vectors")), *layer.extra_operands()],
     )
 

@@ -7,7 +7,7 @@ from conrod.codegen.lang import Expr
 from conrod.hardware import Cpu
 from conrod.ir import DType, Size, sizes
 from conrod.solvers.cpu import tiling
-from conrod.solvers.interface import Target
+from conrod.solvers.interface import Layer, Target
 
 REGISTERS = 4
 FINISH_CYCLES = 20  # To find a vector's operands, and to store it.
@@ -28,11 +28,14 @@ def zeros(dtype: DType, lanes: int) -> lang.Variable[Expr]:
 
 def vector_cycles(cpu: Cpu, dtype: DType, lanes: int, terms: Size) -> Size:
     """Each term waits for the one before, or for its operand to come from the cache."""
-    return terms * max(cpu.fma_latency, lanes * dtype.itemsize // (2 * tiling.CACHE_BYTES_PER_CYCLE)) + FINISH_CYCLES
+    return terms * max(cpu.fma_latency, lanes * dtype.itemsize // tiling.CACHE_BYTES_PER_CYCLE) + FINISH_CYCLES
 
 
-def cycles(target: Target, dtype: DType, results: Size, length: Size, terms: Size) -> int:
-    """For so many results, in rows of this length, that each add up so many terms."""
+def cycles(layer: Layer, target: Target, length: Size, terms: Size) -> float:
+    """For results that lie in rows of this length and each add up so many terms, and for fetching the tensors."""
+    dtype, results = layer.output.dtype, layer.result.elements
+    fetched = sum(target.estimate(value.type.nbytes) for value in (*layer.inputs, layer.output))
     lanes = lanes_for(target, dtype, length)
     vectors = target.estimate(results) // target.estimate(length) * target.estimate(sizes.ceildiv(length, lanes))
-    return vectors * target.estimate(vector_cycles(target.cpu, dtype, lanes, terms))
+    arithmetic = vectors * target.estimate(vector_cycles(target.cpu, dtype, lanes, terms))
+    return arithmetic + fetched / target.cpu.memory_bytes_per_cycle
