@@ -1,14 +1,15 @@
 """Plans written by hand, whose kernels show what the runner did."""
 
 import functools
+from operator import add, mul, sub
 
 from conrod import runner
 from conrod.codegen import abi, lang, linker, llvm
 from conrod.codegen.llvm_text import print_module
 from conrod.hardware import named_cpu
-from conrod.ir import DType, TensorType
+from conrod.ir import DType, TensorType, sizes
 from conrod.plan.image import Image
-from conrod.plan.plan import Place, Plan, Port, Step
+from conrod.plan.plan import ALIGNMENT, Buffer, Place, Plan, Port, Step
 from conrod.runtime import Program
 
 CPU = named_cpu("generic")
@@ -107,3 +108,22 @@ def lingering(tiles, microseconds, threads, steps=1):
     """Adds the thread that ran each tile to its output."""
     one = step(linger, tiles, [("output", 0)], (microseconds,))
     return program(plan([], [port("threads", tiles)], [one] * steps), threads)
+
+
+def incrementing(threads=1, workspaces=None):
+    """y = x + 2 for any length, by way of a buffer."""
+    n = sizes.symbol("n")
+    complaint = "the number {} at {} is negative"
+    steps = [
+        step(increment, n, [("input", 0), ("buffer", 0)], complaint=complaint),
+        step(increment, n, [("buffer", 0), ("output", 0)]),
+    ]
+    buffers = [Buffer(sizes.round_up(8 * n, ALIGNMENT), ())]
+    return program(plan([port("x", n)], [port("y", n)], steps, buffers=buffers), threads, workspaces=workspaces)
+
+
+def random_size(rng, symbols, depth):
+    if depth == 0:
+        return rng.choice([*symbols, rng.randint(-9, 9)])
+    operation = rng.choice([add, sub, mul, sizes.floordiv, sizes.minimum, sizes.maximum, sizes.broadcast])
+    return operation(random_size(rng, symbols, depth - 1), random_size(rng, symbols, rng.randrange(depth)))

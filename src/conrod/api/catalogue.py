@@ -28,6 +28,8 @@ from conrod.store import Cache
 if TYPE_CHECKING:
     from conrod.api.compiler import Compiler
 
+_LEAST_COLLECTED_BYTES = 1 << 20  # In a large process, a full collection takes longer than compiling a small model.
+
 _log = logging.getLogger("conrod")
 
 # The compiler holds the GIL nearly throughout, so taking turns costs little. It has locks of its own, and LLVM's.
@@ -93,7 +95,6 @@ class Catalogue:
         if stored := self._storage.get("signature", self._key):
             return Signature.read(stored[0])
         signature = reading.compiler().signature()
-        reading.source.check_weights()
         self._storage.put("signature", self._key, signature.describe())
         return signature
 
@@ -132,7 +133,6 @@ class Catalogue:
                 raise
             # Sizes of 1 are too small for this model, which a plan with guards blames on the input.
             plan, constants, _ = compiler.compile(self.classes, SizeClass.SOME, self.cpu, cache)
-        reading.source.check_weights()
         return plan, self._storage.put_plan(key, plan, constants)
 
     def _runner(self, reading: _Reading) -> Image:
@@ -170,6 +170,7 @@ class _Reading:
         if self._compiler is None:
             return False
         self._compiler = None
-        gc.collect()  # Graphs are full of cycles.
-        system.release_free_memory()
+        if self.source.nbytes >= _LEAST_COLLECTED_BYTES:
+            gc.collect()  # Graphs are full of cycles.
+            system.release_free_memory()
         return True

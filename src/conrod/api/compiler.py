@@ -35,6 +35,7 @@ class Compiler:
 
     def __init__(self, source: Source, folder: Path | None, options: Options, hooks: Hooks) -> None:
         self._options, self._observer = options, hooks.observer
+        self._check_weights = functools.partial(source.check_weights_read_from, folder)
         self._report = hooks.progress or (lambda activity, done, total: None)
         self._report("Reading the model", 0, 1)
         content = source.read()
@@ -61,6 +62,7 @@ class Compiler:
                 raise error from None
         self._unused_graphs[size_class] = graph
         outputs = tuple(self._output(name, value) for name, value in graph.outputs.items())
+        self._check_weights()
         return Signature(inputs, outputs, dict(self._model.metadata), can_tie=size_class != SizeClass.GENERAL)
 
     def compile(self, classes: SizeClasses, size_class: SizeClass, cpu: Cpu, cache: Cache) -> planning.Compilation:
@@ -75,6 +77,7 @@ class Compiler:
         target = Target(cpu, self._options.threads, classes.typical(size_class))
         progress = functools.partial(self._report, "Compiling kernels")
         compilation = planning.plan_graph(graph, target, progress=progress, cache=cache)
+        self._check_weights()
         if self._observer:
             self._observer.compilation(size_class.value, compilation, cpu)
         return compilation

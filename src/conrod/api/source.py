@@ -46,6 +46,10 @@ class Source:
         return [self.own_digest, *(file.digest for file in self._weights.values())]
 
     @property
+    def nbytes(self) -> int:
+        return self._content.nbytes + sum(file.nbytes for file in self._weights.values())
+
+    @property
     def is_remote(self) -> bool:
         return self._hub is not None
 
@@ -72,8 +76,9 @@ class Source:
     @contextmanager
     def weights_folder(self) -> Iterator[Path | None]:
         """A folder in which the weights are as they were when they were opened."""
-        self.check_weights()
-        if all(file.is_still_at_its_path() for file in self._weights.values()):
+        for file in self._weights.values():
+            file.check_unchanged()
+        if self._are_weights_in(self.folder):
             yield self.folder
             return
         import tempfile
@@ -85,14 +90,20 @@ class Source:
                 link.symlink_to(system.path_of_descriptor(file.fd))
             yield Path(links)
 
-    def check_weights(self) -> None:
+    def check_weights_read_from(self, folder: Path | None) -> None:
+        """What was made from other weights must not be cached under the digests of these."""
         for file in self._weights.values():
             file.check_unchanged()
+        if not self._are_weights_in(folder):
+            raise ModelError(f"the weights of {self.label} were replaced while they were being read")
+
+    def _are_weights_in(self, folder: Path | None) -> bool:
+        return folder is None or all(file.is_at(folder / location) for location, file in self._weights.items())
 
 
 class _Bytes:
     def __init__(self, data: bytes) -> None:
-        self._data = data
+        self._data, self.nbytes = data, len(data)
         self.digest = hashlib.sha256(data).hexdigest()
 
     def read(self) -> memoryview:
@@ -107,7 +118,7 @@ class _OpenFile:
         self.fd = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.fd)
         self._signature = system.file_signature(self.fd)
-        self.digest = digest_file(cache, self.fd)
+        self.digest, self.nbytes = digest_file(cache, self.fd), self._signature.size
 
     def read(self) -> memoryview:
         content = system.read_file(self.fd)
@@ -118,9 +129,9 @@ class _OpenFile:
         if system.file_signature(self.fd) != self._signature and digest_file(self._cache, self.fd) != self.digest:
             raise ModelError(f"{self._path} has been written over since it was opened: compile the model again")
 
-    def is_still_at_its_path(self) -> bool:
+    def is_at(self, path: Path) -> bool:
         with suppress(OSError):
-            return os.path.samestat(os.fstat(self.fd), self._path.stat())
+            return os.path.samestat(os.fstat(self.fd), path.stat())
         return False
 
 

@@ -91,7 +91,10 @@ class Program:
         steps: range | None = None,
         times: list[StepTime] | None = None,
     ) -> list[Array]:
-        """`run`, for inputs that `arguments.as_input` has returned. Each step's time is appended to `times`."""
+        """`run`, for inputs that `arguments.as_input` has returned. Each step's time is appended to `times`.
+
+        One range of `steps` finds what another left in the arena, unless a call has come between or beside them.
+        """
         loaded, idle = self._open or refuse_closed()
         try:
             workspace = idle.pop()
@@ -104,6 +107,7 @@ class Program:
             for port, array in enumerate(inputs + outputs, loaded.table.ports.start):
                 words[port] = id(array) + _DATA_POINTER
             first, end = (0, len(self.plan.steps)) if steps is None else (steps.start, steps.stop)
+            assert 0 <= first <= end <= len(self.plan.steps)
             words[records.Frame.STEP], words[records.Frame.END], words[records.Frame.PARKED] = first, end, 0
             words[records.Frame.IS_TIMED] = times is not None
             if _run_in_slices(loaded, frame, timeout, cancel) == Status.FAILED:
