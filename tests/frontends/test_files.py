@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import os
 import pickle
 import random
 import subprocess
@@ -197,5 +198,22 @@ def test_external_data_needs_a_folder():
         read(external(location="w.bin"))
 
 
-def test_onnx_is_imported_late():
-    subprocess.run([sys.executable, "-c", "import sys, conrod.frontends; assert 'onnx' not in sys.modules"], check=True)
+LATE_IMPORTS = """
+import pickle, sys
+from conrod.frontends import read_model
+assert "google.protobuf" not in sys.modules
+shapes = {"x": (1, 2, 6, 6), "ids": (1, 3)}
+content = sys.stdin.buffer.read()
+nodes = len(read_model(content, folder=None, label="model").to_graph(shapes).nodes)
+assert not {"onnx", "ml_dtypes"} & set(sys.modules)
+import onnx
+model = pickle.loads(pickle.dumps(onnx.load_from_string(content)))
+assert len(read_model(model, folder=None, label="model").to_graph(shapes).nodes) == nodes
+"""
+
+
+@pytest.mark.parametrize("protobuf", ["upb", "python"])
+def test_a_common_model_is_read_without_importing_onnx_which_still_works_afterwards(protobuf):
+    environment = os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": protobuf}
+    command = [sys.executable, "-c", LATE_IMPORTS]
+    subprocess.run(command, input=parse(NETWORK).SerializeToString(), env=environment, check=True)

@@ -25,6 +25,6 @@ def read_model(source: bytes | memoryview | ModelProto, *, folder: Path | None, 
         source = memoryview(source).cast("B").toreadonly() if len(source) else memoryview(b"")
         if description := identify_impostor(source):
             raise ModelError(f"{label} is not an ONNX model: it is {description}")
-    from conrod.frontends.onnx import read_onnx  # Late, as the `onnx` package is slow to load.
+    from conrod.frontends.onnx import read_onnx  # Late, as a cached model needs none of it.
 
     return read_onnx(source, folder, label)

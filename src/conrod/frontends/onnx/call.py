@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from onnx import AttributeProto
-
 from conrod.errors import ModelError
+from conrod.frontends.onnx.messages import AttributeProto
 from conrod.frontends.onnx.namesakes import Namesakes
 from conrod.frontends.onnx.structure import Attribute, Body
 from conrod.frontends.onnx.tensors import dtype_of

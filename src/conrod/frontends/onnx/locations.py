@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
-from onnx import TensorProto
 
+from conrod.frontends.onnx.messages import TensorProto
 from conrod.frontends.onnx.tensors import text
 from conrod.frontends.onnx.wire import parse_model
 

@@ -16,7 +16,6 @@ from conrod.frontends.onnx.library import (
     MOST_INLINED_NODES,
     Library,
     printable,
-    standard_function,
     standard_opset,
 )
 from conrod.frontends.onnx.namesakes import Namesakes
@@ -127,4 +126,6 @@ class Lowerer:
         opset = standard_opset(scope.opsets)
         if lowering := LOWERINGS.get(node.op_type):
             return lowering(Call(self._build, opset, attributes, outputs, self._namesakes, inline_branch), inputs)
+        from conrod.frontends.onnx.definitions import standard_function
+
         return inline_function(standard_function(node, opset, attributes, inputs))

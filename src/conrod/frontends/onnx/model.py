@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from onnx import ModelProto, TensorShapeProto, ValueInfoProto
-
 from conrod.errors import InputError, ModelError, UnsupportedError
 from conrod.frontends.onnx.library import Library
 from conrod.frontends.onnx.lowering import Lowerer, Scope, blaming
+from conrod.frontends.onnx.messages import ModelProto, TensorShapeProto, ValueInfoProto
 from conrod.frontends.onnx.namesakes import MeantToBeEqual, Namesakes, find_namesakes
 from conrod.frontends.onnx.structure import read_graph, read_opsets
 from conrod.frontends.onnx.tensors import ExternalData, dtype_of, text
@@ -24,7 +23,8 @@ from conrod.ops import Builder
 
 
 def read_onnx(source: memoryview | ModelProto, folder: Path | None, label: str) -> OnnxModel:
-    if not isinstance(source, memoryview | ModelProto):
+    # Not by class: some builds of protobuf make a second one when the `onnx` package is imported after all.
+    if not isinstance(source, memoryview) and getattr(source, "DESCRIPTOR", None) is not ModelProto.DESCRIPTOR:
         raise ModelError(f"{label} is a {type(source).__name__}, which is not a kind of model that can be read")
     with blaming(label):
         proto, payloads = parse_model(source) if isinstance(source, memoryview) else (source, {})

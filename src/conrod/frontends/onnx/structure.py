@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
-
 from conrod.errors import ModelError
+from conrod.frontends.onnx.messages import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 from conrod.frontends.onnx.tensors import ExternalData, StoredTensor, text
 
 Opsets: TypeAlias = Mapping[str, int]

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from onnx import TensorProto
 
 from conrod.errors import ModelError, UnsupportedError
 from conrod.frontends.impostors import identify_impostor
+from conrod.frontends.onnx.messages import TensorProto
 from conrod.ir import Array, DType
 from conrod.ops.builder import LARGEST_RANK, LARGEST_TENSOR_BYTES
 

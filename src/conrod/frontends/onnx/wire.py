@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto
 
 from conrod.errors import ModelError
+from conrod.frontends.onnx.messages import GraphProto, ModelProto, TensorProto
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_LENGTHS = {1: 8, 5: 4}

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from functools import partial, reduce
 
-import ml_dtypes
-
 from conrod.frontends.onnx.call import Call
 from conrod.frontends.onnx.operators.ratios import truncated_sizes
 from conrod.frontends.onnx.registry import lowers
@@ -31,6 +29,7 @@ _BINARY = {name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "O
 }
 _MIRRORED = {"Greater": "lt", "GreaterOrEqual": "le"}
 _VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
+_LARGEST_FLOAT8 = {DType.float8_e4m3fn: 448.0, DType.float8_e5m2: 57344.0}
 
 
 def _unary(primitive: str, node: Call, x: Value) -> Value:
@@ -143,7 +142,7 @@ def cast_like(node: Call, x: Value, like: Value) -> Value:
 
 def converted(node: Call, x: Value, dtype: DType) -> Value:
     """`x` as another type. The 8-bit floats saturate, unless the node says otherwise."""
-    if dtype.is_float and dtype.bits == 8 and x.dtype != dtype and node.flag("saturate", True):
-        limit = float(ml_dtypes.finfo(dtype.numpy).max)
+    if dtype in _LARGEST_FLOAT8 and x.dtype != dtype and node.flag("saturate", True):
+        limit = _LARGEST_FLOAT8[dtype]
         x = node.build.pointwise(lambda x: call("min", call("max", cast(x, DType.float32), -limit), limit), x)
     return truncated_sizes(node.build, x, dtype) or node.build.cast(x, dtype)
