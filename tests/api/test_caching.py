@@ -64,6 +64,16 @@ def test_size_classes_share_equal_weights(cache, has_cache):
     assert not has_cache or Cache().usage().kinds["weights"].entries == 1
 
 
+def test_plans_that_differ_in_one_constant_share_the_rest(cache):
+    tables = {"large": models.random(30_000, 64), "other": models.random(100, 64, seed=1)}
+    text = "lookup (int64[3] i) => (float[3, 64] y, float[3, 64] z) { y = Gather(large, i) z = Gather(other, i) }"
+    for _ in range(2):
+        for outputs in (["y"], ["y", "z"]):
+            results = conrod.compile(models.parse(text, **tables), outputs=outputs).run(np.arange(3))
+            assert all(map(np.array_equal, results.values(), (table[:3] for table in tables.values())))
+    assert Cache().usage().kinds["weights"].bytes < 1.1 * tables["large"].nbytes
+
+
 @pytest.mark.parametrize("kind", ["locations", "signature", "plan", "weights", "runner"])
 @pytest.mark.parametrize("fault", ["missing", "truncated", "flipped"])
 def test_a_damaged_entry_only_costs_time_and_is_mended(cache, kind, fault):

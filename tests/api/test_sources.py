@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -76,11 +77,14 @@ def test_missing_weights_are_named_with_any_cache(cache, tmp_path):
 
 def test_no_descriptor_outlives_its_model(tmp_path):
     path = models.save(models.dense(width=LARGE)[0], tmp_path / "m.onnx")
-    before = len(os.listdir("/proc/self/fd"))
+
+    def times_open():
+        return sum(os.path.realpath(link) == str(path.resolve()) for link in Path("/proc/self/fd").iterdir())
+
     model = conrod.compile(path)
-    assert len(os.listdir("/proc/self/fd")) == before + 1
+    assert times_open() == 1
     model.close()
-    assert len(os.listdir("/proc/self/fd")) == before
+    assert times_open() == 0
 
 
 def test_a_hub_model_comes_with_weights_from_the_same_commit(cache, tmp_path, monkeypatch):

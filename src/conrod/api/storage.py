@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,9 @@ from conrod.plan.plan import Plan
 from conrod.runtime import constants as layout
 from conrod.store import Cache
 
-# Smaller constants travel with their plan. They often differ between size classes, which could then share no file.
-_LEAST_MAPPED_BYTES = 16 << 10
+_LEAST_MAPPED_BYTES = 16 << 10  # A smaller constant travels with its plan.
+_WITH_PLAN = ""  # In place of the name of a file.
+_LEAST_FILE_BYTES = 6 << 20  # The end of each file misses out on huge pages.
 
 
 class Storage:
@@ -48,38 +50,62 @@ class Storage:
         """With its constants, ready to be read by kernels."""
         if not (stored := self.get("plan", key)):
             return None
-        (description, name, lengths, places), (code, *blocks) = stored
-        weights = self._find_weights(name, lengths)
-        if weights is None:
-            return None
-        small = iter(layout.copy_into_place([np.frombuffer(block, np.uint8) for block in blocks]))
-        return file.read_plan(description, code), [next(small) if at is None else weights[at] for at in places]
+        (description, files, places), (code, *blocks) = stored
+        shelves = {_WITH_PLAN: layout.copy_into_place([np.frombuffer(block, np.uint8) for block in blocks])}
+        for name, lengths in files.items():
+            if (weights := self._find_weights(name, lengths)) is None:
+                return None
+            shelves[name] = weights
+        return file.read_plan(description, code), [shelves[name][position] for name, position in places]
 
     def put_plan(self, key: Document, plan: Plan, constants: Sequence[Array]) -> list[Array]:
         """Returns the constants as `plan` would. They no longer refer to the model's own memory."""
-        small = layout.copy_into_place([each for each in constants if each.nbytes < _LEAST_MAPPED_BYTES])
-        large = layout.copy_into_place([each for each in constants if each.nbytes >= _LEAST_MAPPED_BYTES])
+        small = [number for number, each in enumerate(constants) if each.nbytes < _LEAST_MAPPED_BYTES]
+        shelves = {_WITH_PLAN: layout.copy_into_place([constants[number] for number in small])}
+        places = {number: (_WITH_PLAN, position) for position, number in enumerate(small)}
+        for numbers in _share_out({n: each.nbytes for n, each in enumerate(constants) if n not in places}):
+            name, positions = self._put_weights([constants[number] for number in numbers])
+            shelves[name] = self._weights[name]
+            places |= {number: (name, position) for number, position in zip(numbers, positions, strict=True)}
 
-        # In the order of their digests, equal constants make an equal file whichever plan they come from.
-        digests = [hashlib.sha256(each.data).digest() for each in large]
-        distinct = dict(sorted(zip(digests, large, strict=True), key=lambda pair: pair[0]))
-        name, lengths = hashlib.sha256(b"".join(distinct)).hexdigest(), [each.nbytes for each in distinct.values()]
-        weights = self._find_weights(name, lengths)
-        if weights is None:
-            self.cache.put_pages("weights", name, layout.chunks(distinct.values()))
-            weights = self._find_weights(name, lengths) or self._weights.setdefault(name, list(distinct.values()))
+        in_order = [places[number] for number in range(len(constants))]
+        files = {name: [each.nbytes for each in weights] for name, weights in shelves.items() if name != _WITH_PLAN}
+        blocks: list[Block] = [plan.image.code, *(each.data for each in shelves[_WITH_PLAN])]
+        self.put("plan", key, [file.describe_plan(plan), files, in_order], blocks)
+        return [shelves[name][position] for name, position in in_order]
 
-        positions = {digest: position for position, digest in enumerate(distinct)}
-        next_large, next_small = iter(digests), iter(small)
-        places = [None if each.nbytes < _LEAST_MAPPED_BYTES else positions[next(next_large)] for each in constants]
-        blocks: list[Block] = [plan.image.code, *(each.data for each in small)]
-        self.put("plan", key, [file.describe_plan(plan), name, lengths, places], blocks)
-        return [next(next_small) if at is None else weights[at] for at in places]
+    def _put_weights(self, constants: Sequence[Array]) -> tuple[str, list[int]]:
+        """Returns the name of their file, and the position of each in it.
+
+        They lie in the order of their digests, so that equal constants make an equal file whatever the plan.
+        """
+        copies = layout.copy_into_place(constants)
+        digests = [hashlib.sha256(each.data).digest() for each in copies]
+        by_digest = dict(zip(digests, copies, strict=True))
+        positions = {digest: position for position, digest in enumerate(sorted(by_digest))}
+        name, weights = hashlib.sha256(b"".join(positions)).hexdigest(), [by_digest[digest] for digest in positions]
+        lengths = [each.nbytes for each in weights]
+        if self._find_weights(name, lengths) is None:
+            self.cache.put_pages("weights", name, layout.chunks(weights))
+            self._weights[name] = self._find_weights(name, lengths) or weights
+        return name, [positions[digest] for digest in digests]
 
     def _find_weights(self, name: str, lengths: Sequence[int]) -> list[Array] | None:
-        if lengths and name not in self._weights and (pages := self.cache.map("weights", name)):
-            self._weights[name] = layout.split(pages.view, lengths)
-        return self._weights.get(name) if lengths else []
+        if name not in self._weights and (pages := self.cache.map("weights", name)):
+            self._weights.setdefault(name, layout.split(pages.view, lengths))
+        return self._weights.get(name)
+
+
+def _share_out(lengths: Mapping[int, int]) -> list[list[int]]:
+    """Which constants go in one file. Those of one length have a file to themselves, if they fill enough of it.
+
+    Size classes often differ in a constant or two, and can then still share the other files.
+    """
+    counts = Counter(lengths.values())
+    files: dict[int | None, list[int]] = {}
+    for number, length in lengths.items():
+        files.setdefault(length if length * counts[length] >= _LEAST_FILE_BYTES else None, []).append(number)
+    return list(files.values())
 
 
 def _key(key: Document) -> bytes:
