@@ -21,11 +21,13 @@ class Target:
     """What a plan is made for. `typical` gives each symbol the value at which schedules are judged.
 
     The thread count may decide how work is cut into tiles, but never the order of any arithmetic.
+    If `thorough`, a solver offers every schedule that is worth timing, the likeliest first, and not only its best.
     """
 
     cpu: Cpu
     threads: int = 1
     typical: Mapping[str, int] = field(default_factory=dict)
+    thorough: bool = False
 
     def estimate(self, size: Size) -> int:
         """A typical value, at least 1. A kernel must be right for every other value too."""
