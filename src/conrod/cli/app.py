@@ -1,0 +1,29 @@
+"""The table of commands."""
+
+from typing import Annotated
+
+import typer
+
+from conrod import __version__
+from conrod.cli import bench, cache, profile, run
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(run.run)
+app.command()(bench.bench)
+app.command()(profile.profile)
+app.add_typer(cache.app, name="cache")
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"conrod {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _conrod(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run ONNX models on kernels that are written for the model and for this processor."""

@@ -1,0 +1,87 @@
+"""`conrod profile`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Optional
+
+import typer
+
+from conrod.cli import options, output
+from conrod.cli.progress import progress
+
+if TYPE_CHECKING:
+    from conrod.inspect.profile import Cost, Profile
+
+Trace = Annotated[
+    Optional[Path], typer.Option("--trace", metavar="FILE", help="Write one run as a trace for Perfetto or Chrome.")
+]
+DumpFolder = Annotated[
+    Optional[Path],
+    typer.Option("--dump", metavar="DIR", help="Write each pass's graph, the plan, and each kernel's IR and assembly."),
+]
+
+_COST_HEADINGS = [">time", ">share", ">GFLOP/s", ">GB/s"]
+_MOST_NODES_SHOWN = 3
+
+
+def profile(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    trace: Trace = None,
+    dump: DumpFolder = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time each step of a model, and show what was made of it."""
+    from conrod.inspect.dump import Dump
+    from conrod.inspect.files import check_writable
+    from conrod.inspect.profile import summarise, time_runs, typical_run
+    from conrod.inspect.trace import write_trace
+
+    job = options.job(model, inputs, shapes, threads)
+    if trace:
+        check_writable(trace)
+    with progress() as report:
+        first = job.run(report, Dump(dump, report) if dump else None)
+        runs = time_runs(first.model, first.inputs, report)
+        if trace:
+            write_trace(trace, typical_run(runs))
+    result, info = summarise(runs), first.model.info
+
+    if as_json:
+        setting = output.describe_inputs(first.inputs, are_random=not inputs)
+        output.document({**setting, "instruction_set": info.instruction_set, "threads": info.threads, **asdict(result)})
+        return
+    if not inputs:
+        output.note_random_inputs(first.inputs)
+    _show(result)
+    threads_used = output.counted(info.threads, "thread")
+    output.line(f"Each step's median over {result.runs} runs, with {info.instruction_set} code on {threads_used}.")
+
+
+def _show(result: "Profile") -> None:
+    output.table(
+        [">step", "solver", *_COST_HEADINGS, "nodes"],
+        ([str(number), step.solver, *_cells(step), _nodes(step.nodes)] for number, step in enumerate(result.steps)),
+    )
+    output.line()
+    totals = [[each.solver, str(each.steps), *_cells(each)] for each in result.solvers]
+    output.table(
+        ["solver", ">steps", *_COST_HEADINGS], [*totals, ["total", str(len(result.steps)), *_cells(result.total)]]
+    )
+    output.line()
+
+
+def _cells(cost: "Cost") -> list[str]:
+    return [
+        output.milliseconds(cost.seconds),
+        f"{cost.share:.1%}",
+        f"{cost.gflop_per_second:.1f}",
+        f"{cost.gb_per_second:.1f}",
+    ]
+
+
+def _nodes(names: tuple[str, ...]) -> str:
+    hidden = len(names) - _MOST_NODES_SHOWN
+    return ", ".join(names[:_MOST_NODES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")

@@ -1,0 +1,56 @@
+"""A model with inputs for it, as a command is given them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from conrod.api import Hooks, Model, Observer, compile_with
+from conrod.errors import UnsupportedError
+from conrod.inspect.inputs import Arrays, InputSpec, random_inputs
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+Report: TypeAlias = Callable[[str, int, int], None]  # The activity, and how much of how much is done.
+
+_T = TypeVar("_T")
+
+
+class FirstRun(NamedTuple):
+    model: Model
+    inputs: Arrays
+    outputs: Arrays
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    inputs: Arrays | None = None  # Without them, inputs are random.
+    shapes: Shapes = field(default_factory=dict)  # Of the random inputs.
+    threads: int | None = None
+
+    def run(self, report: Report, observer: Observer | None = None) -> FirstRun:
+        """Compiles the model, and runs it once."""
+
+        def attempt(fixed: Shapes | None) -> FirstRun:
+            report("Opening the model", 0, 1)
+            model = compile_with(Hooks(report, observer), self.model, threads=self.threads, shapes=fixed)
+            inputs = self.inputs_for(model.inputs)
+            report("Running", 0, 1)
+            return FirstRun(model, inputs, model.run(inputs))
+
+        return self.free_else_fixed(attempt)
+
+    def inputs_for(self, signature: Sequence[InputSpec]) -> Arrays:
+        return random_inputs(signature, self.shapes) if self.inputs is None else self.inputs
+
+    def free_else_fixed(self, attempt: Callable[[Shapes | None], _T]) -> _T:
+        """Sizes stay as the model declares them, so that a command sees the code that `conrod.compile` makes.
+
+        But some models cannot be compiled until their shapes are known, such as one that declares no rank.
+        """
+        known = self.shapes if self.inputs is None else {name: array.shape for name, array in self.inputs.items()}
+        try:
+            return attempt(None)
+        except UnsupportedError:
+            if not known:
+                raise
+        return attempt(known)

@@ -1,0 +1,39 @@
+"""From a job to what a race needs, and from a race to its verdict."""
+
+from pathlib import Path
+
+from conrod.api import Hooks
+from conrod.api.compiler import open_compiler
+from conrod.api.options import Options
+from conrod.api.source import Source
+from conrod.inspect.bench import Race, Workload
+from conrod.inspect.job import Job, Report, Shapes
+from conrod.store import Cache
+
+TOLERANCE = 1e-4  # The most relative L2 error that counts as agreement.
+
+
+def workload_for(job: Job, report: Report) -> Workload:
+    """Downloads the model and its weights if they are remote. It compiles nothing, as that is part of the race."""
+    report("Opening the model", 0, 1)
+    source = Source(job.model, Cache())
+    assert source.folder is not None
+    name = Path(job.model.partition("@")[0] if source.is_remote else job.model).name
+    path = source.folder / name
+
+    def attempt(fixed: Shapes | None) -> Workload:
+        options = Options.checked("cpu", job.threads, fixed, bounds=None, outputs=None, seed=None)
+        with open_compiler(source, options, Hooks(report)) as compiler:
+            inputs = job.inputs_for(compiler.signature().inputs)
+        return Workload(path, inputs, options.threads, fix_shapes=fixed is not None)
+
+    return job.free_else_fixed(attempt)
+
+
+def disagreements(race: Race) -> list[str]:
+    return [
+        f"output {name!r} differs from {comparison.peer.engine}'s by {error:.1e}"
+        for comparison in race.comparisons
+        for name, error in comparison.errors.items()
+        if error > TOLERANCE
+    ]
