@@ -164,6 +164,8 @@ class _Printer:
                 return self._load(result, *args)
             case "splat":
                 return _gather(result, self._parts(args[0]) * result.lanes)
+            case "any":
+                return [" || ".join(self._lanes(args[0]))]
             case "lane":
                 return [self._lanes(args[0])[instruction.detail]]
             case "with_lane":

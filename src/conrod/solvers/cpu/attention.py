@@ -140,9 +140,9 @@ class _Head:
                 for i, column in enumerate(lang.transpose(square)):  # Rows past the depth are overwritten or unread.
                     (self._keys + key * depth + feature * lanes + i * lanes).store(column)
         for key in lang.loop(count, never_empty=True):
-            for column in range(0, self._features, tile.lanes):
-                value = self._v.at(start + key).load(column, tile.lanes, self._features - column)
-                (self._value_panel(column // tile.width) + key * tile.width + column % tile.width).store(value)
+            for offset in range(0, self._features, tile.lanes):
+                value = self._v.at(start + key).load(offset, tile.lanes, self._features - offset)
+                (self._value_panel(offset // tile.width) + key * tile.width + offset % tile.width).store(value)
 
     def attend(self, query: Expr, slot: Expr, start: Expr, count: Expr) -> None:
         """A register tile of queries, the last repeated if need be, meets the packed keys."""

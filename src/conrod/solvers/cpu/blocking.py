@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from conrod.hardware import Cpu
 from conrod.solvers.cpu.registers import RegisterTile, register_tiles
+from conrod.solvers.interface import Target
 
 _L3_BYTES_PER_CYCLE = 64  # What traffic from the shared cache costs once prefetching has hidden most of it.
 _CYCLES_PER_TILE = 200  # Claiming it, and reading the kernel's arguments.
@@ -56,7 +57,7 @@ def single_core_cycles(problem: Problem, cpu: Cpu) -> float:
 
 def overlapped(arithmetic: float, memory: float) -> float:
     """Two activities hide each other, though never wholly."""
-    return max(arithmetic, memory) + min(arithmetic, memory) / 5
+    return max(arithmetic, memory) + min(arithmetic, memory) / 8
 
 
 def makespan(cycles: float, tiles: int, threads: int) -> float:
@@ -68,11 +69,27 @@ def makespan(cycles: float, tiles: int, threads: int) -> float:
     return each * (-(-tiles // threads) + 0.15) + _CYCLES_TO_SHARE
 
 
+def blockings(problem: Problem, target: Target) -> list[Blocking]:
+    """The best one, or for a thorough target all of them, the best first."""
+    ranked = _ranked(problem, target.cpu, target.threads, target.thorough)
+    return ranked if target.thorough else ranked[:1]
+
+
 @functools.lru_cache(maxsize=1024)
-def best_blocking(problem: Problem, cpu: Cpu, threads: int) -> Blocking:
+def _ranked(problem: Problem, cpu: Cpu, threads: int, thorough: bool) -> list[Blocking]:
     tiles = sorted(_tiles(problem, cpu), key=lambda tile: arithmetic_cycles(problem, tile, cpu))
-    candidates = (blocking for tile in tiles[:2] for blocking in _blockings(problem, tile, cpu, threads))
-    return min(candidates, key=lambda blocking: _cycles(problem, blocking, cpu, threads))
+    # The weights in use and those being fetched leave half of the second cache to the rows.
+    budgets = [cpu.l2_bytes // 4]
+    if thorough:
+        tiles += [replace(tile, rows=tile.rows - 1) for tile in tiles if tile.rows > 1]
+        budgets += [cpu.l2_bytes // 2, cpu.l2_bytes // 8, cpu.l1_bytes // 2]
+    candidates = dict.fromkeys(
+        blocking
+        for tile in (tiles if thorough else tiles[:2])
+        for budget in budgets
+        for blocking in _blockings(problem, tile, budget, threads)
+    )
+    return sorted(candidates, key=lambda blocking: _cycles(problem, blocking, cpu, threads))
 
 
 def _tiles(problem: Problem, cpu: Cpu) -> Iterator[RegisterTile]:
@@ -81,9 +98,8 @@ def _tiles(problem: Problem, cpu: Cpu) -> Iterator[RegisterTile]:
         yield replace(tile, rows=min(tile.rows, problem.rows))
 
 
-def _blockings(problem: Problem, tile: RegisterTile, cpu: Cpu, threads: int) -> Iterator[Blocking]:
-    # The weights in use and those being fetched leave half of the second cache to the rows.
-    most_steps = cpu.l2_bytes // 4 // (4 * tile.width)
+def _blockings(problem: Problem, tile: RegisterTile, weight_bytes: int, threads: int) -> Iterator[Blocking]:
+    most_steps = weight_bytes // (4 * tile.width)
     depth = -(-problem.depth // -(-problem.depth // most_steps))
     row_tiles, panels = -(-problem.rows // tile.rows), -(-problem.columns // tile.width)
     most_panels = most_steps // depth if depth == problem.depth else 1
@@ -103,4 +119,7 @@ def _cycles(problem: Problem, blocking: Blocking, cpu: Cpu, threads: int) -> flo
     weight_reads = min(blocks, threads) if weight_bytes <= cpu.l2_bytes // 2 else blocks
     input_reads = min(runs, -(-threads // blocks)) if input_bytes / blocks <= cpu.l2_bytes // 2 else runs
     traffic = problem.groups * (2 * weight_bytes * weight_reads + input_bytes * input_reads) / _L3_BYTES_PER_CYCLE
-    return makespan(arithmetic_cycles(problem, tile, cpu) + traffic, problem.groups * blocks * runs, threads)
+    resuming = (
+        problem.groups * (-(-problem.depth // blocking.depth) - 1) * problem.rows * problem.columns * 4 / tile.lanes
+    )
+    return makespan(arithmetic_cycles(problem, tile, cpu) + traffic + resuming, problem.groups * blocks * runs, threads)

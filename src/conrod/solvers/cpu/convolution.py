@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from conrod import ops
 from conrod.codegen import formulas
 from conrod.codegen.lang import Expr
 from conrod.ir import Formula, Shape, Value, sizes
-from conrod.solvers.cpu.blocking import Blocking, Problem, best_blocking, single_core_cycles
+from conrod.solvers.cpu.blocking import Blocking, Problem, blockings, single_core_cycles
 from conrod.solvers.cpu.product import Factors, Product
 from conrod.solvers.cpu.registers import F32, packed_panels
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
@@ -30,15 +31,16 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     require(x.dtype == F32, "the tensors are not float32")
     require(0 not in w.shape, "the filters are empty")
     problem = conv_problem(layer, target)
-    blocking = best_blocking(problem, target.cpu, target.threads)
-
-    def operands(builder: ops.Builder) -> list[Operand]:
-        panels = packed_filters(builder, w, conv.groups, blocking.tile.width)
-        return [window_operand(builder, x, conv.window), Operand(panels, ROW_MAJOR), *layer.extra_operands(1)]
-
     cycles = single_core_cycles(problem, target.cpu) + padding_cycles(x, conv.window, target)
-    schedule = DirectConv(blocking, conv.window, layer.epilogue)
-    yield Offer(schedule, cycles, operands, CHANNEL_VECTORS)
+    for blocking in blockings(problem, target):
+        operands = partial(conv_operands, layer, conv, blocking.tile.width)
+        yield Offer(DirectConv(blocking, conv.window, layer.epilogue), cycles, operands, CHANNEL_VECTORS)
+
+
+def conv_operands(layer: Layer, conv: ops.Conv, width: int, builder: ops.Builder) -> list[Operand]:
+    x, w = layer.inputs
+    panels = Operand(packed_filters(builder, w, conv.groups, width), ROW_MAJOR)
+    return [window_operand(builder, x, conv.window), panels, *layer.extra_operands(1)]
 
 
 def conv_problem(layer: Layer, target: Target) -> Problem:

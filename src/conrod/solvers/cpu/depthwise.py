@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from conrod import ops
@@ -34,17 +34,17 @@ from conrod.solvers.kernel import Destination, Kernel, Tensor
 from conrod.solvers.layouts import ROW_MAJOR
 
 _LONGEST_STRIP = 8
-_STREAMED_BYTES_PER_CYCLE = 16
+_STREAMED_BYTES_PER_CYCLE = 48
 
 
 def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     if _is_depthwise(layer):
-        yield _offer(layer, None, target)
+        yield from _offers(layer, None, target)
     elif isinstance(layer.op, ops.Conv) and layer.follower and _is_depthwise(layer.follower):
         require(layer.op.groups == 1 and 0 not in layer.inputs[1].shape, "the feeding convolution is grouped or empty")
         per_channel = (all(size == 1 for size in _without_channels(layer, x.shape)) for x in layer.extras)
         require(all(per_channel), "the feeding convolution's epilogue varies by pixel")
-        yield _offer(layer.follower, layer, target)
+        yield from _offers(layer.follower, layer, target)
 
 
 def _is_depthwise(layer: Layer) -> bool:
@@ -56,28 +56,30 @@ def _without_channels(layer: Layer, shape: Shape) -> Shape:
     return aligned[:1] + aligned[2:]
 
 
-def _offer(layer: Layer, feeder: Layer | None, target: Target) -> Offer:
+def _offers(layer: Layer, feeder: Layer | None, target: Target) -> Iterator[Offer]:
     assert isinstance(layer.op, ops.Conv)
     x, w = layer.inputs
     require(x.dtype == F32, "the tensors are not float32")
     window, channels = layer.op.window, layer.op.groups
     cuts = list(_cuts(layer, feeder, target))
     require(bool(cuts), "one window is too large for the cache")
-    best = min(cuts, key=lambda cut: makespan(cut.cycles, cut.tiles, target.threads))
+    cycles = min(cut.cycles for cut in cuts)
+    cuts.sort(key=lambda cut: makespan(cut.cycles, cut.tiles, target.threads))
     feed = None
     if feeder and isinstance(feeder.op, ops.Conv):
         feed = _Feed(feeder.op.window, feeder.epilogue, len(feeder.extras))
 
-    def operands(builder: ops.Builder) -> list[Operand]:
+    def operands(width: int, builder: ops.Builder) -> list[Operand]:
         taps = builder.transpose(builder.reshape(w, (channels, window.taps)), (1, 0))
-        own = [Operand(packed_panels(builder, taps, best.tile.width), ROW_MAJOR), *layer.extra_operands(1)]
+        own = [Operand(packed_panels(builder, taps, width), ROW_MAJOR), *layer.extra_operands(1)]
         if not (feeder and isinstance(feeder.op, ops.Conv)):
             return [Operand(x, CHANNEL_VECTORS), *own]
-        filters = Operand(packed_filters(builder, feeder.inputs[1], 1, best.tile.width), ROW_MAJOR)
+        filters = Operand(packed_filters(builder, feeder.inputs[1], 1, width), ROW_MAJOR)
         return [window_operand(builder, feeder.inputs[0], feeder.op.window), filters, *feeder.extra_operands(1), *own]
 
-    schedule = Depthwise(window, x.shape[2:], channels, best.tile, best.region, best.strip, layer.epilogue, feed)
-    return Offer(schedule, min(cut.cycles for cut in cuts), operands, CHANNEL_VECTORS, layers=2 if feeder else 1)
+    for tile, region, strip, _, _ in cuts[: 100 if target.thorough else 1]:
+        schedule = Depthwise(window, x.shape[2:], channels, tile, region, strip, layer.epilogue, feed)
+        yield Offer(schedule, cycles, partial(operands, tile.width), CHANNEL_VECTORS, layers=2 if feeder else 1)
 
 
 class _Cut(NamedTuple):
@@ -99,7 +101,8 @@ def _cuts(layer: Layer, feeder: Layer | None, target: Target) -> Iterator[_Cut]:
     lengths.append(sorted({-(-strips // parts) * strip for parts in (1, 2, 4, strips)}))
     finishing = 2 + (formulas.instructions(layer.epilogue) if layer.epilogue else 0) / 2
     feeding = conv_problem(feeder, target) if feeder else None
-    fixed = target.estimate(layer.result.nbytes + (feeder or layer).inputs[0].type.nbytes) / _STREAMED_BYTES_PER_CYCLE
+    # The other solvers' estimates leave out their tensors' traffic, so what fusion saves of it is charged here.
+    fixed = 0 if feeder else 2 * target.estimate(layer.inputs[0].type.nbytes) / _STREAMED_BYTES_PER_CYCLE
     if feeder and isinstance(feeder.op, ops.Conv):
         fixed += padding_cycles(feeder.inputs[0], feeder.op.window, target)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from conrod import ops
 from conrod.codegen import formulas
 from conrod.codegen.lang import Expr
 from conrod.ir import Formula, Shape, sizes
-from conrod.solvers.cpu.blocking import Blocking, Problem, best_blocking, single_core_cycles
+from conrod.solvers.cpu.blocking import Blocking, Problem, blockings, single_core_cycles
 from conrod.solvers.cpu.product import Factors, Product
 from conrod.solvers.cpu.registers import F32, packed_panels
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
@@ -28,15 +29,20 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     depth, columns = map(target.estimate, b.shape[-2:])
     epilogue = formulas.instructions(layer.epilogue) if layer.epilogue else 0
     problem = Problem(groups, rows, depth, columns, 4 * depth, True, epilogue)
-    blocking = best_blocking(problem, target.cpu, target.threads)
-
-    def operands(builder: ops.Builder) -> list[Operand]:
-        panels = packed_panels(builder, b, blocking.tile.width)
-        return [Operand(a, Need("contiguous")), Operand(panels, ROW_MAJOR), *layer.extra_operands(-1)]
-
     packing = 0 if b.data is not None else target.estimate(b.type.elements) / 4
     cycles = single_core_cycles(problem, target.cpu) + packing
-    yield Offer(PackedMatMul(blocking, batch_axes, layer.epilogue), cycles, operands, Need("contiguous"))
+    for blocking in blockings(problem, target):
+        operands = partial(_operands, layer, blocking.tile.width)
+        yield Offer(PackedMatMul(blocking, batch_axes, layer.epilogue), cycles, operands, Need("contiguous"))
+
+
+def _operands(layer: Layer, width: int, builder: ops.Builder) -> list[Operand]:
+    a, b = layer.inputs
+    return [
+        Operand(a, Need("contiguous")),
+        Operand(packed_panels(builder, b, width), ROW_MAJOR),
+        *layer.extra_operands(-1),
+    ]
 
 
 def _batch_axes(result: Shape, right: Shape) -> int:

@@ -46,11 +46,15 @@ class RegisterTile:
 
 
 def most_rows(cpu: Cpu, vectors: int) -> int:
-    """Beside the sums, registers hold the panel's row, a scalar and, without FMA, a product."""
-    return (cpu.vector_registers - vectors - (1 if cpu.has_fma else 2)) // vectors
+    """Beside the sums, registers hold the panel's row, a scalar and, without FMA, a product.
+
+    Sums take three quarters of them at most: more gain nothing, and leave the allocator so little room that it spills.
+    """
+    spare = max(vectors + (1 if cpu.has_fma else 2), cpu.vector_registers // 4)
+    return (cpu.vector_registers - spare) // vectors
 
 
-def register_tiles(cpu: Cpu, columns: int, *, row_limit: int = 14) -> Iterator[RegisterTile]:
+def register_tiles(cpu: Cpu, columns: int, *, row_limit: int = 12) -> Iterator[RegisterTile]:
     """The tallest tile of each width. Narrow vectors are offered only where wide ones would leave lanes empty."""
     lanes = cpu.lanes
     while lanes >= _NARROWEST_LANES:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -25,7 +25,9 @@ MOST_POINTS = 2 * max(_PAIRS) + 2
 
 
 @dataclass(frozen=True)
-class Transform:
+class ToomCook:
+    """`F(outputs, taps)`. One tap needs no transform."""
+
     outputs: int
     taps: int
 
@@ -45,6 +47,8 @@ class Transform:
     @cached_property
     def filter_matrix(self) -> Array:
         """(points, taps), in float64. All divisions are here, where they are made once."""
+        if self.taps == 1:
+            return np.ones((self.outputs, 1))
         rows = [
             [
                 point**tap / math.prod(point - other for other in self._finite if other != point)
@@ -56,6 +60,8 @@ class Transform:
 
     def of_inputs(self, inputs: Sequence[Expr]) -> list[Expr]:
         """Each result weighs the inputs by the polynomial that vanishes at all the other finite points."""
+        if self.taps == 1:
+            return list(inputs)
         results = []
         for point in self._pairs:
             weights = self._vanishing(point)
@@ -69,6 +75,8 @@ class Transform:
 
     def of_products(self, products: Sequence[Expr]) -> list[Expr]:
         """Output `i` weighs each product by the `i`th power of its point."""
+        if self.taps == 1:
+            return list(products)
         pairs = [products[2 * i : 2 * i + 2] for i in range(len(self._pairs))]
         results = []
         for i in range(self.outputs):
@@ -79,6 +87,46 @@ class Transform:
 
     def _vanishing(self, except_at: float) -> list[float]:
         return [float(each) for each in polynomial.polyfromroots([p for p in self._finite if p != except_at])]
+
+
+@dataclass(frozen=True)
+class Transform:
+    """For one axis. With a stride, each phase of the taps is a filter of stride 1 on its phase of the inputs."""
+
+    outputs: int
+    taps: int
+    stride: int = 1
+
+    @property
+    def inputs(self) -> int:
+        return (self.outputs - 1) * self.stride + self.taps
+
+    @cached_property
+    def points(self) -> int:
+        return sum(phase.points for phase in self._phases)
+
+    @cached_property
+    def degree(self) -> int:
+        """The most points in one interpolation, on which the rounding error depends."""
+        return max(1 if phase.taps == 1 else phase.points for phase in self._phases)
+
+    @cached_property
+    def _phases(self) -> list[ToomCook]:
+        return [ToomCook(self.outputs, len(range(first, self.taps, self.stride))) for first in range(self.stride)]
+
+    @property
+    def filter_matrix(self) -> Array:
+        """(points, taps), in float64."""
+        picks = (np.eye(self.taps)[first :: self.stride] for first in range(self.stride))
+        return np.concatenate([phase.filter_matrix @ pick for phase, pick in zip(self._phases, picks, strict=True)])
+
+    def of_inputs(self, inputs: Sequence[Expr]) -> list[Expr]:
+        return [x for first, phase in enumerate(self._phases) for x in phase.of_inputs(inputs[first :: self.stride])]
+
+    def of_products(self, products: Sequence[Expr]) -> list[Expr]:
+        rest = iter(products)
+        parts = [phase.of_products([next(rest) for _ in range(phase.points)]) for phase in self._phases]
+        return [reduce(Expr.__add__, terms) for terms in zip(*parts, strict=True)]
 
 
 def _combination(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:

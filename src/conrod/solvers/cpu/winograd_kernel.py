@@ -1,0 +1,168 @@
+"""The kernel of Winograd convolution.
+
+The output is cut into patches. A thread's tile takes a block of them through the input transform, one product for each
+point of the transform, and the output transform, all within its scratch memory.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from conrod.codegen import lang
+from conrod.codegen.lang import Expr, Index, Pointer
+from conrod.ir import DType, Formula, Shape, sizes
+from conrod.solvers.cpu.product import row_vectors
+from conrod.solvers.cpu.registers import F32, Prefetcher, RegisterTile, Sums
+from conrod.solvers.cpu.toom_cook import Transform
+from conrod.solvers.interface import Schedule
+from conrod.solvers.kernel import Destination, Kernel, Tensor
+
+
+@dataclass(frozen=True)
+class Winograd(Schedule):
+    transforms: tuple[Transform, ...]
+    before: Shape
+    tile: RegisterTile
+    block: int  # The most patches in a thread's tile.
+    runs: int  # The parts into which the panels are cut.
+    epilogue: Formula | None
+
+    @property
+    def points(self) -> int:
+        return math.prod(each.points for each in self.transforms)
+
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        x, weights, padding, *extras = inputs
+        panels, _, channels, width = sizes.static(weights.shape)
+        along = (
+            sizes.ceildiv(size, each.outputs) for size, each in zip(output.shape[2:], self.transforms, strict=True)
+        )
+        grid = (output.shape[0], *along)
+        patches = sizes.product(grid)
+        blocks = sizes.ceildiv(patches, self.block)
+        block, run = kernel.grid(blocks, self.runs)
+        first, end = kernel.share(block, blocks, patches)
+        results = Destination.of(output, self.epilogue, extras).innermost(1)
+
+        def each_patch() -> Iterator[tuple[Expr, Expr, list[Expr]]]:
+            """Its number in the block, its image, and the position of its first output."""
+            for patch in lang.loop(first, end, never_empty=True):
+                image, *place = kernel.unravel(patch, grid)
+                yield patch - first, image, [i * each.outputs for i, each in zip(place, self.transforms, strict=True)]
+
+        sources, products = _Planes(kernel, self, channels), _Planes(kernel, self, width)
+        for row, image, corner in each_patch():
+            self._transform_inputs(x.innermost(1).at(image), corner, padding.base, sources, row)
+        counts = range(1, self.block + 1)
+        if isinstance(patches, int) and isinstance(blocks, int):
+            counts = range(patches // blocks, -(-patches // blocks) + 1)
+        for panel in lang.loop(*kernel.share(run, self.runs, panels), never_empty=True):
+            self._multiply(sources, weights.at(panel).base, products, end - first, counts)
+            for row, image, corner in each_patch():
+                self._transform_products(products, row, results.at(image), corner, panel * width)
+
+    def _transform_inputs(self, x: Tensor, corner: Sequence[Expr], padding: Pointer, to: _Planes, row: Expr) -> None:
+        kernel, channels = x.kernel, to.columns
+        # A pixel outside the image is read from a row of zeros, so the loop over the channels has no edge cases.
+        window = list(itertools.product(*(range(each.inputs) for each in self.transforms)))
+        addresses = lang.array(DType.int64, len(window))
+        first = [i * t.stride - kernel.size(b) for i, t, b in zip(corner, self.transforms, self.before, strict=True)]
+        origin = x.starting_at(*first)
+        for pixel, offsets in enumerate(window):
+            place = (i + by for i, by in zip(first, offsets, strict=True))
+            inside = (i.cast(DType.uint64) < x.size(axis).cast(DType.uint64) for axis, i in enumerate(place))
+            address = lang.select_pointer(reduce(Expr.__and__, inside), origin.at(*offsets).base, padding)
+            (addresses + pixel).store(address.address)
+
+        # The last vector overlaps the one before it rather than needing a mask, unless it is the only one.
+        lanes = min(kernel.cpu.lanes, 1 << (channels - 1).bit_length())
+        count = channels if channels < lanes else None
+        for start in lang.loop(0, channels, lanes):
+            channel = lang.minimum(start, channels - lanes) if channels > lanes and channels % lanes else start
+            pixels = (((addresses + i).load().as_pointer(F32) + channel).load(lanes, count) for i in range(len(window)))
+            for point, value in _separable([(each.inputs, each.of_inputs) for each in self.transforms], pixels):
+                (to.row(point, row) + channel).store(value)
+
+    def _multiply(self, sources: _Planes, panel: Pointer, products: _Planes, rows: Expr, counts: Sequence[int]) -> None:
+        """One product a point. `counts` has every value that `rows` can take."""
+        tile, channels = self.tile, sources.columns
+        row_tiles = lang.ceildiv(rows, tile.rows)
+        heights = {
+            rounded for n in counts for tiles in [-(-n // tile.rows)] for rounded in (n // tiles, -(-n // tiles))
+        }
+        unroll = tile.unroll(channels)
+        ahead = Prefetcher(
+            panel + channels * tile.width, 4 * tile.width * unroll, row_tiles, -(-self.block // tile.rows)
+        )
+        short, taller = rows // row_tiles, rows % row_tiles
+        for point in lang.loop(self.points):
+            for row_tile in lang.loop(row_tiles, never_empty=True):
+                first = row_tile * short + lang.minimum(row_tile, taller)
+                for height in lang.cases(short + (row_tile < taller).cast(DType.int64), sorted(heights, reverse=True)):
+                    sums = Sums(replace(tile, rows=height))
+                    starts = [sources.row(point, first) + i * sources.row_stride for i in range(height)]
+                    sums.multiply(starts, panel + point * channels * tile.width, channels, unroll, ahead)
+                    sums.store(products.row(point, first), products.row_stride)
+
+    def _transform_products(
+        self, products: _Planes, row: Expr, results: Destination, corner: Sequence[Expr], column: Expr
+    ) -> None:
+        output, width, lanes = results.output, self.tile.width, self.tile.lanes
+        (filters,) = sizes.static(output.shape[-1:])
+        outputs = [each.outputs for each in self.transforms]
+        patch = lang.array(F32, math.prod(outputs) * width)
+        for offset in lang.loop(0, width, lanes):
+            sums = ((products.row(point, row) + offset).load(lanes) for point in range(self.points))
+            for number, value in _separable([(each.points, each.of_products) for each in self.transforms], sums):
+                (patch + offset + number * width).store(value)
+        for vectors in row_vectors(self.tile, lang.as_expr(filters), column):
+            for pixel, place in _pixels_inside(output, corner, outputs):
+                for start, count in vectors():
+                    results.at(*place).store(column + start, (patch + pixel * width + start).load(lanes), count)
+
+
+class _Planes:
+    """A matrix in scratch memory for each point, with strides that spread rows and points over the cache's sets."""
+
+    def __init__(self, kernel: Kernel, schedule: Winograd, columns: int) -> None:
+        line = kernel.cpu.cache_line_bytes // 4
+        lines = -(-columns // line)
+        self.columns = columns
+        self.row_stride = line * (lines + (lines % 16 == 0))
+        self._point_stride = line * (schedule.block * self.row_stride // line | 1)
+        self._base = kernel.scratch(F32, schedule.points * self._point_stride)
+
+    def row(self, point: Index, row: Index) -> Pointer:
+        return self._base + row * self.row_stride + point * self._point_stride
+
+
+def _separable(
+    axes: Sequence[tuple[int, Callable[[Sequence[Expr]], list[Expr]]]], grid: Iterator[Expr]
+) -> Iterator[tuple[int, Expr]]:
+    """Transforms a row-major grid along each of its one or two axes, and numbers the results likewise.
+
+    It takes a row at a time and gives a column at a time, so that few values are live at once.
+    """
+    *outer, (width, across) = axes
+    height, down = outer[0] if outer else (1, list)
+    rows = [across(list(itertools.islice(grid, width))) for _ in range(height)]
+    for x, column in enumerate(zip(*rows, strict=True)):
+        for y, value in enumerate(down(column)):
+            yield y * len(rows[0]) + x, value
+
+
+def _pixels_inside(output: Tensor, corner: Sequence[Expr], patch: Sequence[int]) -> Iterator[tuple[Index, list[Expr]]]:
+    """Loops over the part of a patch that lies in the output, giving each pixel's number and position."""
+    if not patch:
+        yield 0, []
+        return
+    axis = len(patch) - 1
+    fits = sizes.exact_quotient(output.shape[axis], patch[axis]) is not None
+    extent = patch[axis] if fits else lang.minimum(patch[axis], output.size(axis) - corner[axis])
+    for outer, place in _pixels_inside(output, corner, patch[:axis]):
+        for i in lang.loop(extent, never_empty=True):
+            yield outer * patch[axis] + i, [*place, corner[axis] + i]
