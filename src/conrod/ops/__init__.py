@@ -5,6 +5,7 @@ from conrod.ops.interpreter import interpret
 from conrod.ops.movement import Concat, Gather, Iota, Pad, Sizes
 from conrod.ops.pointwise import Dropout, Pointwise
 from conrod.ops.products import Attention, MatMul
+from conrod.ops.recurrent import Direction, Recurrent, recurrent_layer
 from conrod.ops.reductions import ArgReduce, BatchNorm, CumSum, Normalize, Reduce, Softmax
 from conrod.ops.views import Broadcast, Reshape, Slice, Transpose, View
 from conrod.ops.windows import Conv, ConvTranspose, Pool, Window
@@ -19,6 +20,7 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "CumSum",
+    "Direction",
     "Dropout",
     "Gather",
     "Iota",
@@ -27,6 +29,7 @@ __all__ = [
     "Pad",
     "Pointwise",
     "Pool",
+    "Recurrent",
     "Reduce",
     "Reshape",
     "Sizes",
@@ -36,4 +39,5 @@ __all__ = [
     "View",
     "Window",
     "interpret",
+    "recurrent_layer",
 ]

@@ -57,6 +57,9 @@ class Call:
     def text(self, name: str, default: str | None = None) -> str:
         return str(self._get(name, AttributeProto.STRING, default))
 
+    def texts(self, name: str, default: Sequence[str] | None = None) -> tuple[str, ...]:
+        return tuple(self._get(name, AttributeProto.STRINGS, default))
+
     def choice(self, name: str, options: Collection[Choice], default: str | None = None) -> Choice:
         chosen = self.text(name, default)
         for option in options:

@@ -172,6 +172,8 @@ def _attribute_value(attribute: AttributeProto, external: ExternalData) -> Any:
             return tuple(attribute.floats)
         case AttributeProto.STRING:
             return text(attribute.s)
+        case AttributeProto.STRINGS:
+            return tuple(map(text, attribute.strings))
         case AttributeProto.TENSOR:
             return StoredTensor(attribute.t, external)
         case AttributeProto.GRAPH:

@@ -12,6 +12,7 @@ from conrod.frontends.onnx.operators import (  # noqa: F401
     normalization,
     products,
     quantization,
+    recurrent,
     reductions,
     resize,
     shapes,
