@@ -15,8 +15,9 @@ from conrod.api.signature import Signature
 from conrod.api.size_classes import SizeClass, SizeClasses
 from conrod.api.source import Source
 from conrod.api.storage import Storage
-from conrod.errors import DeviceError, ModelError, UnsupportedError
-from conrod.hardware import can_run, host_cpu, named_cpu
+from conrod.api.tuned import open_database, stored_choices
+from conrod.errors import ModelError, UnsupportedError
+from conrod.hardware import named_cpu
 from conrod.ir import Array
 from conrod.plan.file import Document
 from conrod.plan.image import Image
@@ -40,10 +41,9 @@ system.hold_across_fork(_compiler_lock.acquire, _compiler_lock.release)
 class Catalogue:
     def __init__(self, model: Any, options: Options, hooks: Hooks) -> None:
         self.options, self._hooks = options, hooks
-        self.cpu = hooks.cpu or host_cpu()
-        if hooks.cpu and not can_run(hooks.cpu):
-            raise DeviceError(f"this processor cannot run {self.cpu.name} code")
-        self.cache_hit = True  # Until the model has to be read.
+        self.cpu = hooks.processor()
+        self._tuned = _tune(model, options, hooks) if options.tune_seconds else stored_choices(options, self.cpu)
+        self.cache_hit = not options.tune_seconds  # Until the model has to be read.
         self._storage = Storage(Cache())
         self._programs: dict[SizeClass, Program] = {}
         self._workspaces: list[Workspace] = []
@@ -109,7 +109,7 @@ class Catalogue:
                     raise
 
     def _prepare(self, size_class: SizeClass, reading: _Reading) -> None:
-        key = [self._key, self.cpu.fingerprint(), self.options.threads, size_class.value]
+        key = [self._key, self.cpu.fingerprint(), self.options.threads, size_class.value, sorted(self._tuned.items())]
         found = None if self._hooks.observer else self._storage.plan(key)
         if found is None:
             reading.take_turn()
@@ -127,12 +127,12 @@ class Catalogue:
         _log.info("compiling %s for the size class %r", reading.source.label, size_class.value)
         compiler, cache = reading.compiler(), self._storage.cache
         try:
-            plan, constants, _ = compiler.compile(self.classes, size_class, self.cpu, cache)
+            plan, constants, _ = compiler.compile(self.classes, size_class, self.cpu, cache, self._tuned)
         except (ModelError, UnsupportedError):
             if size_class != SizeClass.ONE or self.classes.is_static:
                 raise
             # Sizes of 1 are too small for this model, which a plan with guards blames on the input.
-            plan, constants, _ = compiler.compile(self.classes, SizeClass.SOME, self.cpu, cache)
+            plan, constants, _ = compiler.compile(self.classes, SizeClass.SOME, self.cpu, cache, self._tuned)
         return plan, self._storage.put_plan(key, plan, constants)
 
     def _runner(self, reading: _Reading) -> Image:
@@ -144,6 +144,17 @@ class Catalogue:
         image = runner.build(named_cpu("generic"))  # It does no arithmetic, so one serves every instruction set.
         self._storage.put_runner(image)
         return image
+
+
+def _tune(model: Any, options: Options, hooks: Hooks) -> dict[str, str]:
+    """Searches, and returns all the choices that are then stored."""
+    from conrod.api.tuner import tune
+    from conrod.tuning.database import Machine
+
+    with open_database(options, create=True) as database:
+        report = tune(model, options, hooks, database)
+        _log.info("tried %d schedules in %.0f seconds: %s", report.tried, report.seconds, report.race or "no winner")
+        return database.winners(Machine(report.hardware, report.threads))
 
 
 class _Reading:

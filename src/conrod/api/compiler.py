@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -65,7 +65,7 @@ class Compiler:
         self._check_weights()
         return Signature(inputs, outputs, dict(self._model.metadata), can_tie=size_class != SizeClass.GENERAL)
 
-    def compile(self, classes: SizeClasses, size_class: SizeClass, cpu: Cpu, cache: Cache) -> planning.Compilation:
+    def optimised(self, classes: SizeClasses, size_class: SizeClass) -> Graph:
         self._report("Optimising the graph", 0, 1)
         graph = self._unused_graphs.pop(size_class, None) or self._graph(classes, size_class)
         observe = functools.partial(self._observer.graph, size_class.value) if self._observer else None
@@ -73,10 +73,15 @@ class Compiler:
             observe("import", graph)
         passes.optimise(graph, observe=observe)
         self._report("Optimising the graph", 1, 1)
+        return graph
 
+    def compile(
+        self, classes: SizeClasses, size_class: SizeClass, cpu: Cpu, cache: Cache, tuned: Mapping[str, str]
+    ) -> planning.Compilation:
+        graph = self.optimised(classes, size_class)
         target = Target(cpu, self._options.threads, classes.typical(size_class))
         progress = functools.partial(self._report, "Compiling kernels")
-        compilation = planning.plan_graph(graph, target, progress=progress, cache=cache)
+        compilation = planning.plan_graph(graph, target, tuned=tuned, progress=progress, cache=cache)
         self._check_weights()
         if self._observer:
             self._observer.compilation(size_class.value, compilation, cpu)

@@ -25,7 +25,7 @@ _POISON = 0xFF  # NaN in every floating-point type, so that reading it shows too
 
 
 def load_compilation(compilation: Compilation, *, threads: int = 1) -> Program:
-    return Program(compilation.plan, compilation.constants, _runner(), threads)
+    return Program(compilation.plan, compilation.constants, built_runner(), threads)
 
 
 def run_compilation(
@@ -54,7 +54,7 @@ def run_compilation(
         _Guarded(port.name, port.type.dtype.numpy, sizes.evaluate_shape(port.type.shape, bindings))
         for port in plan.outputs
     ]
-    program = Program(plan, [each.array for each in read[len(inputs) :]], _runner(), threads)
+    program = Program(plan, [each.array for each in read[len(inputs) :]], built_runner(), threads)
     outputs = program.run([each.array for each in read[: len(inputs)]], into=[each.array for each in written])
 
     for tensor in (*read, *written):
@@ -90,5 +90,5 @@ def _with_buffers_as_outputs(plan: Plan) -> Plan:
 
 
 @functools.cache
-def _runner() -> Image:
+def built_runner() -> Image:
     return runner.build(named_cpu("generic"))

@@ -34,6 +34,8 @@ def compile(
     bounds: Mapping[str, tuple[int, int]] | None = None,
     outputs: Sequence[str] | None = None,
     seed: int | None = None,
+    tuning: str | os.PathLike[str] | bool = True,
+    tune_seconds: float = 0,
 ) -> Model:
     """Reads an ONNX model, and makes code for it and for this machine.
 
@@ -48,15 +50,26 @@ def compile(
             made at once, and other sizes are refused.
         outputs: The tensors to compute, by their names in the model. The default is the model's own outputs.
         seed: For random operators.
+        tuning: The path of a tuning database, in place of the default one. `False` reads none and writes none.
+        tune_seconds: First searches this long for faster schedules, and adds them to the database.
 
     Raises:
         ModelError: The model cannot be read, or is not valid.
         UnsupportedError: The model needs something that Conrod lacks.
-        InputError: An option is wrong, or does not fit the model.
+        InputError: An option is wrong, or does not fit the model, or the named database cannot be used.
         DeviceError: The device is not available, or has too little memory.
     """
     return compile_with(
-        Hooks(), model, device=device, threads=threads, shapes=shapes, bounds=bounds, outputs=outputs, seed=seed
+        Hooks(),
+        model,
+        device=device,
+        threads=threads,
+        shapes=shapes,
+        bounds=bounds,
+        outputs=outputs,
+        seed=seed,
+        tuning=tuning,
+        tune_seconds=tune_seconds,
     )
 
 
@@ -70,9 +83,12 @@ def compile_with(
     bounds: object = None,
     outputs: object = None,
     seed: object = None,
+    tuning: object = True,
+    tune_seconds: object = 0,
 ) -> Model:
     """`compile`, for Conrod's own tools."""
-    return Model(Catalogue(model, Options.checked(device, threads, shapes, bounds, outputs, seed), hooks))
+    options = Options.checked(device, threads, shapes, bounds, outputs, seed, tuning, tune_seconds)
+    return Model(Catalogue(model, options, hooks))
 
 
 def profile(model: Model, inputs: Mapping[str, Any] | Any) -> list[StepTime]:

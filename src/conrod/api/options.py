@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import numbers
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from conrod import system
 from conrod.errors import DeviceError, InputError
-from conrod.hardware import Cpu
+from conrod.hardware import Cpu, can_run, host_cpu
 from conrod.ir import Graph
 from conrod.ir.sizes import LARGEST_FREE_SIZE
 from conrod.plan.records import MOST_THREADS
@@ -35,6 +38,11 @@ class Hooks:
     observer: Observer | None = None  # With one, no plan is taken from the cache.
     cpu: Cpu | None = None  # In place of this machine's.
 
+    def processor(self) -> Cpu:
+        if self.cpu and not can_run(self.cpu):
+            raise DeviceError(f"this processor cannot run {self.cpu.name} code")
+        return self.cpu or host_cpu()
+
 
 @dataclass(frozen=True)
 class Options:
@@ -42,9 +50,20 @@ class Options:
     shapes: dict[str, tuple[int | str | None, ...]]
     bounds: dict[str, tuple[int, int]]
     outputs: tuple[str, ...] | None
+    tuning: Path | bool = True  # A database, else whether to use the default one.
+    tune_seconds: float = 0
 
     @staticmethod
-    def checked(device: Any, threads: Any, shapes: Any, bounds: Any, outputs: Any, seed: Any) -> Options:
+    def checked(
+        device: Any,
+        threads: Any,
+        shapes: Any,
+        bounds: Any,
+        outputs: Any,
+        seed: Any,
+        tuning: Any = True,
+        tune_seconds: Any = 0,
+    ) -> Options:
         if device != "cpu":
             raise DeviceError(f"the device {device!r} is not available: this version of Conrod runs on 'cpu' only")
         if threads is not None and not _is_count(threads, least=1):
@@ -56,6 +75,8 @@ class Options:
             shapes={name: _shape(name, shape) for name, shape in _by_name("shapes", shapes)},
             bounds={name: _range(name, limits) for name, limits in _by_name("bounds", bounds)},
             outputs=None if outputs is None else _names(outputs),
+            tuning=_database(tuning),
+            tune_seconds=_seconds(tune_seconds),
         )
 
 
@@ -91,6 +112,20 @@ def _range(name: str, limits: Any) -> tuple[int, int]:
     if items is None or len(items) != 2 or not all(map(_is_size, items)) or items[0] > items[1]:
         raise InputError(f"the bounds for {name!r} must be its least and its greatest size, but they are {limits!r}")
     return int(items[0]), int(items[1])
+
+
+def _database(tuning: Any) -> Path | bool:
+    if isinstance(tuning, bool):
+        return tuning
+    if not isinstance(tuning, str | os.PathLike) or not os.fspath(tuning):
+        raise InputError(f"tuning must be the path of a database, True or False, but it is {tuning!r}")
+    return Path(os.fsdecode(tuning))
+
+
+def _seconds(seconds: Any) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not 0 <= float(seconds) < math.inf:
+        raise InputError(f"tune_seconds must be a finite number that is not negative, but it is {seconds!r}")
+    return float(seconds)
 
 
 def _names(outputs: Any) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from conrod.ir import Array, Graph, Size, sizes
@@ -30,17 +30,19 @@ def plan_graph(
     target: Target,
     *,
     solvers: Mapping[str, Solver] | None = None,
+    tuned: Mapping[str, str] | None = None,
     progress: Callable[[int, int], None] | None = None,
     cache: Cache | None = None,
 ) -> Compilation:
-    """`progress` hears how many kernels of how many are compiled, and `cache` keeps their machine code."""
-    selector = Selector(SOLVERS if solvers is None else solvers, target)
+    """`progress` hears how many kernels of how many are compiled, and `cache` keeps their machine code.
+
+    `tuned` overrules the estimates: it has the names of choices by the names of problems.
+    """
+    selector = Selector(SOLVERS if solvers is None else solvers, target, tuned)
     placement = Placement(graph, selector.select(fuse(graph)), selector, target)
 
     library = KernelLibrary(target)
-    calls = [placed for placed in placement.calls if placed.call.output.type.elements != 0]
-    kernels = [library.add(call.solver, call.schedule, tuple(each.layout for each in where)) for call, where in calls]
-    steps = list(map(_step, calls, kernels))
+    steps, scratch_bytes = write_steps(placement.calls, library)
 
     buffers, numbers = arena.stack(placement.buffer_bytes, arena.lifetimes(steps), target.estimate)
     steps = [dataclasses.replace(step, places=tuple(_moved(each, numbers) for each in step.places)) for step in steps]
@@ -52,11 +54,18 @@ def plan_graph(
         guards=tuple(graph.guards),
         buffers=buffers,
         constant_bytes=tuple(constant.nbytes for constant in placement.constants),
-        scratch_bytes=max((kernel.written.scratch_bytes for kernel in kernels), default=0),
+        scratch_bytes=scratch_bytes,
         steps=tuple(steps),
         image=library.compile(cache, progress),
     )
     return Compilation(plan, placement.constants, library.texts)
+
+
+def write_steps(placed: Sequence[PlacedCall], library: KernelLibrary) -> tuple[list[Step], int]:
+    """The steps, and the scratch memory that they need. Their kernels are added to the library."""
+    calls = [each for each in placed if each.call.output.type.elements != 0]
+    kernels = [library.add(call.solver, call.schedule, tuple(each.layout for each in where)) for call, where in calls]
+    return list(map(_step, calls, kernels)), max((kernel.written.scratch_bytes for kernel in kernels), default=0)
 
 
 def _step(placed: PlacedCall, kernel: NamedKernel) -> Step:

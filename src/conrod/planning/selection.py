@@ -1,15 +1,18 @@
-"""Chooses a solver and a schedule for every layer, by the solvers' own estimates."""
+"""Chooses a solver and a schedule for every layer, by the solvers' own estimates unless tuning knows better."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from conrod import ops
 from conrod.errors import UnsupportedError
 from conrod.ir import Formula, Node, Value, format_op
 from conrod.planning.fusion import plain_layer
+from conrod.planning.names import choice_name, problem_name
 from conrod.solvers.interface import Layer, Offer, Operand, Refusal, Schedule, Solver, Target
 from conrod.solvers.layouts import Need
 
@@ -30,69 +33,126 @@ Action: TypeAlias = Call | Node
 """Views and concatenations stay nodes, since placing their values well makes them free."""
 
 
-class _Choice(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Choice:
     solver: str
     offer: Offer
     layers: list[Layer]
-    cycles: float  # Of this offer, and of the best ones for the rest of the chain of followers.
+
+    @property
+    def name(self) -> str:
+        return choice_name(self.solver, self.offer)
+
+
+class Decision(NamedTuple):
+    """What is done at a layer, unless a choice at an earlier one covers it."""
+
+    chosen: Choice
+    default: Choice  # The cheapest by the estimates.
+    cycles: float  # Of the default, and of those for the rest of the chain of followers.
+    reach: list[Layer]  # What the longest offer covers. These layers make up the problem.
 
 
 class Selector:
-    def __init__(self, solvers: Mapping[str, Solver], target: Target) -> None:
+    """`tuned` has the names of choices by the names of problems. One that no solver offers is ignored."""
+
+    def __init__(self, solvers: Mapping[str, Solver], target: Target, tuned: Mapping[str, str] | None = None) -> None:
         self._solvers = solvers
         self._target = target
+        self._tuned = tuned
 
     def select(self, layers: Sequence[Layer]) -> list[Action]:
-        """An offer may cover several layers, so each chain of followers is solved from its end."""
-        best: dict[Layer, _Choice] = {}
-        for layer in reversed(layers):
-            if not isinstance(layer.op, ops.View | ops.Concat):
-                best[layer] = self._cheapest(layer, best)
+        return self._actions(layers, self.decide(layers))
 
-        actions: list[Action] = []
-        covering: dict[Layer, _Choice] = {}
-        for layer in layers:
-            if layer not in best:
-                actions.append(layer.nodes[0])
-                continue
-            choice = covering.get(layer) or best[layer]
-            covering |= dict.fromkeys(choice.layers, choice)
-            if layer is choice.layers[-1]:
-                actions += self._take(choice)
-        return actions
+    def decide(self, layers: Sequence[Layer]) -> dict[Layer, Decision]:
+        return {layer: self._overruled(decision) for layer, decision in self._estimate(layers).items()}
+
+    def every_choice(self, layer: Layer, only: str | None = None) -> Iterator[Choice]:
+        """All that is worth timing, from every solver or `only` from one."""
+        for solver in self._solvers:
+            if only in (None, solver):
+                with suppress(Refusal):
+                    yield from self._choices(solver, layer, replace(self._target, thorough=True))
+
+    def take(self, choice: Choice, builder: ops.Builder | None = None) -> list[Action]:
+        """The call, after whatever prepares its operands and could not be folded. `builder` has an empty graph."""
+        nodes = tuple(node for layer in choice.layers for node in layer.nodes)
+        builder = builder or ops.Builder()
+        builder.sources = nodes[0].sources
+        operands = tuple(choice.offer.operands(builder))
+        for node in builder.graph.nodes:
+            node.detach()  # The graph stays as it was, and can be planned again.
+        call = Call(
+            choice.solver, choice.offer.schedule, operands, choice.layers[-1].output, choice.offer.result, nodes
+        )
+        return [*self._by_default(builder.graph.nodes), call]
 
     def copy(self, value: Value, sources: tuple[str, ...]) -> Call:
         """A call that copies between any two layouts."""
         node = Node(ops.Pointwise(Formula.operand(0, value.dtype)), [Value(value.type)], value.type, sources)
-        (call,) = self.select([plain_layer(node)])
+        (call,) = self._by_default([node])
         assert isinstance(call, Call)
         return call
 
-    def _cheapest(self, layer: Layer, best: Mapping[Layer, _Choice]) -> _Choice:
-        choices, reasons = [], []
-        for name, solver in self._solvers.items():
+    def _by_default(self, nodes: Sequence[Node]) -> list[Action]:
+        layers = list(map(plain_layer, nodes))
+        return self._actions(layers, self._estimate(layers))
+
+    def _actions(self, layers: Sequence[Layer], decisions: Mapping[Layer, Decision]) -> list[Action]:
+        items = in_order(layers, {layer: decision.chosen for layer, decision in decisions.items()})
+        return [action for item in items for action in (self.take(item) if isinstance(item, Choice) else [item])]
+
+    def _estimate(self, layers: Sequence[Layer]) -> dict[Layer, Decision]:
+        """An offer may cover several layers, so each chain of followers is solved from its end."""
+        decisions: dict[Layer, Decision] = {}
+        for layer in reversed(layers):
+            if not isinstance(layer.op, ops.View | ops.Concat):
+                decisions[layer] = self._cheapest(layer, decisions)
+        return decisions
+
+    def _cheapest(self, layer: Layer, later: Mapping[Layer, Decision]) -> Decision:
+        choices: list[Choice] = []
+        reasons = []
+        for solver in self._solvers:
             try:
-                for offer in solver(layer, self._target):
-                    covered = [each for each, _ in zip(_chain(layer), range(offer.layers), strict=False)]
-                    rest = best.get(covered[-1].follower) if covered[-1].follower else None
-                    choices.append(_Choice(name, offer, covered, offer.cycles + (rest.cycles if rest else 0)))
+                choices += self._choices(solver, layer, self._target)
             except Refusal as refusal:
-                reasons.append(f"{name}: {refusal}")
+                reasons.append(f"{solver}: {refusal}")
         if not choices:
             where = "".join(f" (node {source!r})" for source in layer.nodes[0].sources[:1])
             raise UnsupportedError("; ".join([f"no solver computes {format_op(layer.op)}{where}", *reasons]))
-        return min(choices, key=lambda choice: choice.cycles)
 
-    def _take(self, choice: _Choice) -> list[Action]:
-        """The call, after whatever prepares its operands and could not be folded."""
-        nodes = tuple(node for layer in choice.layers for node in layer.nodes)
-        builder = ops.Builder()
-        builder.sources = nodes[0].sources
-        operands = tuple(choice.offer.operands(builder))
-        call = Call(
-            choice.solver, choice.offer.schedule, operands, choice.layers[-1].output, choice.offer.result, nodes
-        )
-        return [*self.select([plain_layer(node) for node in builder.graph.nodes]), call]
+        def cycles(choice: Choice) -> float:
+            follower = choice.layers[-1].follower
+            return choice.offer.cycles + (later[follower].cycles if follower in later else 0)
+
+        cheapest = min(choices, key=cycles)
+        return Decision(cheapest, cheapest, cycles(cheapest), max((each.layers for each in choices), key=len))
+
+    def _overruled(self, decision: Decision) -> Decision:
+        """The estimate stays, so that tuning one layer changes nothing at the others."""
+        name = self._tuned and self._tuned.get(problem_name(decision.reach, self._target))
+        if not name:
+            return decision
+        offered = self.every_choice(decision.reach[0], only=name.partition(":")[0])
+        return decision._replace(chosen=next((each for each in offered if each.name == name), decision.default))
+
+    def _choices(self, solver: str, layer: Layer, target: Target) -> Iterator[Choice]:
+        for offer in self._solvers[solver](layer, target):
+            yield Choice(solver, offer, list(islice(_chain(layer), offer.layers)))
+
+
+def in_order(layers: Sequence[Layer], choices: Mapping[Layer, Choice]) -> Iterator[Choice | Node]:
+    """The choices that no earlier one covers, each where its last layer stood, and the nodes that need none."""
+    covering: dict[Layer, Choice] = {}
+    for layer in layers:
+        if layer not in choices:
+            yield layer.nodes[0]
+            continue
+        choice = covering.get(layer) or choices[layer]
+        covering |= dict.fromkeys(choice.layers, choice)
+        if layer is choice.layers[-1]:
+            yield choice
 
 
 def _chain(layer: Layer | None) -> Iterator[Layer]:
