@@ -53,15 +53,8 @@ def run(cases, arrays, cpu, lanes=None, **options):
     return harness.compile_map(body_of(cases), inputs, outputs, cpu, lanes or cpu.lanes, **options)(*arrays)
 
 
-def reference(formula, arrays):
-    if formula.dtype.bits == 4 and formula.primitive in ("div", "pow"):  # NumPy would take these through floats.
-        wide = (cast(arg, DType.int8) for arg in formula.args)
-        formula = cast(call(formula.primitive, *wide), formula.dtype)
-    return scalars.evaluate(formula, arrays)
-
-
 def assert_matches(formula, arrays, result):
-    expected = np.broadcast_to(reference(formula, arrays), result.shape)
+    expected = np.broadcast_to(scalars.evaluate(formula, arrays), result.shape)
     if not formula.dtype.is_float:
         assert result.tobytes() == expected.tobytes(), formula
         return

@@ -23,15 +23,22 @@ class Primitive:
     compares: bool = False
 
 
+def _native(integers: Array) -> Array:
+    """NumPy would take 4-bit integers through floats. In 8 bits they give results that wrap alike."""
+    return integers if integers.dtype.kind in "iu" else integers.astype(np.int8)
+
+
 def _divide(a: Array, b: Array) -> Any:
-    if a.dtype.kind not in "iu":
+    if DType.of(a.dtype).is_float:
         return a / b
+    a, b = _native(a), _native(b)
     return (a - np.fmod(a, b)) // b  # Towards zero. NumPy, like our kernels, gives 0 for a zero divisor.
 
 
 def _power(base: Array, exponent: Array) -> Any:
-    if base.dtype.kind not in "iu":
+    if DType.of(base.dtype).is_float:
         return np.power(base.astype(np.float64), exponent.astype(np.float64))
+    base, exponent = _native(base), _native(exponent)
     reciprocal = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
     return np.where(exponent < 0, reciprocal, np.power(base, np.maximum(exponent, 0)))
 
