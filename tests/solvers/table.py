@@ -412,6 +412,15 @@ def convolutions():
     yield conv("deconv-depthwise", (1, 19, 5, 6), 19, window((4, 4), 2, 1), 19, **transposed)
     yield conv("deconv-to-one", (1, 19, 5, 6), 1, window((4, 4), 2, 1), **transposed)
     yield conv("deconv-1d", image(2, 6, 21, dtype=F64), 5, window((5,), 3, 2), **transposed)
+    odd, sparse = window((3, 3), 2, 1, 0), window((1, 2), (2, 3), 0, -1)
+    yield conv("deconv-3x3", ("b", 9, "h", "w"), 36, window((3, 3), 2, 1), over=free, epilogue="residual", **transposed)
+    yield conv("deconv-3x3-deep", (1, 1100, 3, 4), 40, odd, epilogue="channels", **transposed)
+    yield conv("deconv-gaps", ("b", 9, "h", "w"), 21, sparse, over=free, epilogue="rows", **transposed)
+    yield conv("deconv-dilated", (2, 10, 5, 6), 17, window((3, 4), (2, 4), 1, dilation=(2, 6)), **transposed)
+    yield conv("deconv-stride1", (1, 10, 9, 8), 17, window((3, 2), 1, (3, 0), (1, 2)), epilogue="gelu", **transposed)
+    yield conv("deconv-long-stride", (2, 9, 7), 10, window((50,), 16, 21, 4), epilogue="channels", **transposed)
+    yield conv("deconv-one-pixel", (3, 9, 1, 1), 10, window((3, 2), 4), epilogue="residual", **transposed)
+    yield conv("deconv-3d-grouped", (1, 4, 3, 2, 4), 6, window((3, 2, 3), (2, 1, 2), 1, 0), 2, **transposed)
     yield conv("deconv-3d", (1, 4, 3, 4, 5), 6, window((2, 2, 2), 2), **transposed)
 
 
@@ -471,6 +480,38 @@ def attention():
         yield row(f"attention-{dtype}", op, *heads(5, 21, 20, dtype=dtype), mask(5, 21, dtype=dtype))
 
 
+def recurrence():
+    def loop(name, op, units, *, batch="b", vectors=0, lengths=False, dtype=F32, layout="plain", **options):
+        directions = len(op.directions)
+        weights = Input(
+            (directions, op.gates, units, units),
+            dtype,
+            constant=layout == "plain",
+            values=lambda rng, shape: rng.standard_normal(shape) / (2 * units**0.5),
+        )
+        inputs = [
+            Input(("t", batch, directions, op.gates, units), dtype, layout),
+            weights,
+            Input((directions, vectors, units), dtype, constant=True),
+            *[Input((batch, directions, units), dtype, layout)] * op.states,
+            *[Input((batch,), I32, values=lambda rng, shape: rng.integers(0, 5, shape))] * lengths,
+        ]
+        over = {"t": [5, 4, 7] if lengths else [5, 0, 1, 2], "b": [11, 1, 2, 3, 4, 5, 6, 7, 9, 17, 70]}
+        return row(name, op, *inputs, over=over if batch == "b" else {"t": over["t"]}, **options)
+
+    backward = (ops.Direction(reverse=True),)
+    both = (ops.Direction(), *backward)
+    late_reset = ops.Recurrent("gru", linear_before_reset=True)
+    yield loop("rnn", ops.Recurrent("rnn", backward), 37, result="padded")
+    yield loop("gru", ops.Recurrent("gru", both), 21, lengths=True, layout="padded")
+    yield loop("gru-narrow", late_reset, 3, vectors=1, layout="transposed")
+    yield loop("lstm", ops.Recurrent("lstm", both), 32, vectors=3, lengths=True)
+    yield loop("lstm-float64", ops.Recurrent("lstm", input_forget=True), 11, dtype=F64)
+    yield loop("gru-large", ops.Recurrent("gru", backward), 300, batch=1)
+    yield loop("gru-late-reset-large", late_reset, 256, batch=1, vectors=1)
+    yield loop("lstm-large", ops.Recurrent("lstm"), 270, batch=2, lengths=True)
+
+
 FAMILIES = (
     pointwise,
     groups,
@@ -481,6 +522,7 @@ FAMILIES = (
     matrix_products,
     convolutions,
     attention,
+    recurrence,
     shuffled,
 )
 CASES = [case for family in FAMILIES for cases in family() for case in cases]

@@ -12,8 +12,10 @@ from conrod.solvers.cpu import (
     pad,
     pointwise,
     pool,
+    recurrent,
     reduce,
     softmax,
+    transposed,
     winograd,
 )
 from conrod.solvers.interface import Solver
@@ -23,7 +25,9 @@ SOLVERS: dict[str, Solver] = {
     "convolution": convolution.offers,
     "winograd": winograd.offers,
     "depthwise": depthwise.offers,
+    "transposed": transposed.offers,
     "attention": attention.offers,
+    "recurrent": recurrent.offers,
     "pointwise": pointwise.offers,
     "normalize": normalize.offers,
     "softmax": softmax.offers,

@@ -1,0 +1,222 @@
+"""Transposed convolution that multiplies no inserted zeros.
+
+The outputs that lie whole strides apart form a phase. They all meet the same few taps, at evenly spaced inputs, so a
+phase is a direct convolution into a strided view of the output. Phases of one shape are the groups of one product.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from conrod import ops
+from conrod.codegen import formulas, lang
+from conrod.codegen.lang import Expr
+from conrod.ir import DType, Formula, Shape, Size, Value, sizes
+from conrod.solvers.cpu.blocking import Blocking, Problem, blockings, single_core_cycles
+from conrod.solvers.cpu.convolution import CHANNEL_VECTORS, padding_cycles, window_layouts, window_operand
+from conrod.solvers.cpu.product import Factors, Product
+from conrod.solvers.cpu.registers import F32, packed_panels
+from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
+from conrod.solvers.kernel import Destination, Kernel, Tensor
+from conrod.solvers.layouts import ROW_MAJOR, Layout
+
+_MOST_PHASES = 1 << 14  # Each has its entries in the kernel's tables.
+
+
+class _Phase(NamedTuple):
+    """On one axis: output `first_output + i * stride` meets `taps[j]` at input `first_input + i + j * spacing`."""
+
+    first_output: int
+    first_input: int
+    taps: range
+    outputs: Size
+
+
+@dataclass(frozen=True)
+class _Family:
+    """Phases with equal numbers of outputs and of taps. Each is given axis by axis."""
+
+    outputs: Shape
+    taps: tuple[int, ...] | None  # Outputs that no tap reaches still get their epilogue.
+    phases: tuple[tuple[_Phase, ...], ...]
+
+    @property
+    def tap_count(self) -> int:
+        return math.prod(self.taps) if self.taps else 0
+
+
+def offers(layer: Layer, target: Target) -> Iterator[Offer]:
+    if not isinstance(op := layer.op, ops.ConvTranspose):
+        return
+    x, w = layer.inputs
+    require(x.dtype == F32, "the tensors are not float32")
+    require(0 not in w.shape, "the filters are empty")
+    require(sizes.is_static(op.window.before + op.window.after), "the padding is symbolic")
+    require(math.prod(op.window.strides) <= _MOST_PHASES, "the strides are too long")
+    axes = [_phases(op.window, axis, length) for axis, length in enumerate(layer.output.shape[2:])]
+    families, reading = _families(axes), _reading(op.window, axes, x.shape[2:])
+    problems = [_problem(layer, op.groups, family, target) for family in families]
+    packing = 0 if w.data is not None else target.estimate(w.type.elements) / 2
+    cycles = sum(single_core_cycles(each, target.cpu) for each in problems) + padding_cycles(x, reading, target)
+
+    def operands(chosen: Sequence[Blocking], builder: ops.Builder) -> list[Operand]:
+        panels = (
+            Operand(_packed_filters(builder, w, op.groups, family, blocking.tile.width), ROW_MAJOR)
+            for family, blocking in zip(families, chosen, strict=True)
+            if family.taps
+        )
+        return [window_operand(builder, x, reading), *panels, *layer.extra_operands(1)]
+
+    for chosen in zip(*(blockings(each, target) for each in problems), strict=False):
+        schedule = PhasedConv(op, reading, families, chosen, layer.epilogue)
+        yield Offer(schedule, cycles + packing, partial(operands, chosen), CHANNEL_VECTORS)
+
+
+def _phases(window: ops.Window, axis: int, length: Size) -> list[_Phase]:
+    size, stride, dilation = window.size[axis], window.strides[axis], window.dilations[axis]
+    before, period = sizes.static(window.before)[axis], stride // math.gcd(stride, dilation)
+    # The last tap comes first, so that inputs are read forwards.
+    taps_at = {(tap * dilation - before) % stride: range(tap, size, period)[::-1] for tap in range(min(size, period))}
+    phases = []
+    for first in range(min(stride, sizes.bounds(length)[1])):
+        taps = taps_at.get(first, range(0))
+        first_input = (first + before - taps[0] * dilation) // stride if taps else 0
+        phases.append(_Phase(first, first_input, taps, sizes.ceildiv(length - first, stride)))
+    return phases
+
+
+def _families(axes: Sequence[Sequence[_Phase]]) -> tuple[_Family, ...]:
+    members: dict[tuple[Shape, tuple[int, ...] | None], list[tuple[_Phase, ...]]] = {}
+    for phase in itertools.product(*axes):
+        taps = tuple(len(each.taps) for each in phase)
+        members.setdefault((tuple(each.outputs for each in phase), taps if all(taps) else None), []).append(phase)
+    families = (_Family(*shape, tuple(phases)) for shape, phases in members.items())
+    return tuple(sorted(families, key=lambda family: -family.tap_count))  # Short tiles last even out the threads.
+
+
+def _reading(window: ops.Window, axes: Sequence[Sequence[_Phase]], image: Shape) -> ops.Window:
+    """How far apart a phase's inputs lie, and how far the phases read beyond the image. Its size says nothing."""
+    spacings = tuple(d // math.gcd(s, d) for s, d in zip(window.strides, window.dilations, strict=True))
+    before, after = [], []
+    for phases, spacing, length in zip(axes, spacings, image, strict=True):
+        reached = [each for each in phases if each.taps]
+        ends = [each.first_input + each.outputs + (len(each.taps) - 1) * spacing - length for each in reached]
+        before.append(max([0, *(-each.first_input for each in reached)]))
+        after.append(max([0, *(sizes.bounds(end)[1] for end in ends)]))
+    return ops.Window((1,) * window.rank, (1,) * window.rank, spacings, tuple(before), tuple(after))
+
+
+def _problem(layer: Layer, groups: int, family: _Family, target: Target) -> Problem:
+    inputs, filters = sizes.static(layer.inputs[1].shape[:2])
+    return Problem(
+        groups=len(family.phases) * groups,
+        rows=target.estimate(layer.output.shape[0] * sizes.product(family.outputs)),
+        depth=max(1, inputs // groups * family.tap_count),
+        columns=filters,
+        row_bytes=4 * inputs // groups if family.taps else 0,
+        evenly_spaced=family.tap_count <= 1 and family.outputs == layer.inputs[0].shape[2:],
+        epilogue_instructions=formulas.instructions(layer.epilogue) if layer.epilogue else 0,
+    )
+
+
+def _packed_filters(builder: ops.Builder, w: Value, groups: int, family: _Family, width: int) -> Value:
+    """As (phase, group, panel, depth, width), where the depth runs over the taps and then over the channels."""
+    inputs, filters, *size = sizes.static(w.shape)
+    numbers = np.arange(math.prod(size)).reshape(size)
+    picked = np.array([numbers[np.ix_(*(each.taps for each in phase))].ravel() for phase in family.phases])
+    by_tap = builder.transpose(builder.reshape(w, (groups, inputs // groups, filters, numbers.size)), (0, 3, 1, 2))
+    by_phase = builder.transpose(builder.apply(ops.Gather(1), by_tap, builder.constant(picked)), (1, 0, 2, 3, 4))
+    depth = family.tap_count * inputs // groups
+    return packed_panels(builder, builder.reshape(by_phase, (len(picked), groups, depth, filters)), width)
+
+
+@dataclass(frozen=True)
+class PhasedConv(Schedule):
+    op: ops.ConvTranspose
+    reading: ops.Window
+    families: tuple[_Family, ...]
+    blockings: tuple[Blocking, ...]
+    epilogue: Formula | None
+
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        x, *others = inputs
+        filters = [others.pop(0) if family.taps else None for family in self.families]
+        results = Destination.of(output, self.epilogue, others).innermost(1)
+        sections = _Sections(kernel)
+        for family, blocking, panels in zip(self.families, self.blockings, filters, strict=True):
+            with sections.section:
+                self._emit_family(cast(Kernel, sections), family, blocking, x, panels, results)
+        kernel.grid(sections.tiles)
+
+    def _emit_family(
+        self,
+        kernel: Kernel,
+        family: _Family,
+        blocking: Blocking,
+        x: Tensor,
+        panels: Tensor | None,
+        results: Destination,
+    ) -> None:
+        groups, reading = self.op.groups, self.reading
+        channels, filters = x.shape[1] // groups, results.output.shape[-1] // groups
+        window = replace(reading, size=family.taps or reading.size)
+        depth_channels = sizes.static([panels.shape[-2]])[0] // family.tap_count if panels else 0
+        starts, elements = window_layouts(x.layout, family.outputs, depth_channels, window)
+        by_axis = list(zip(*family.phases, strict=True))
+
+        def factors(number: Expr) -> Factors:
+            phase, group = kernel.unravel(number, (len(family.phases), groups))
+            first_output = [_looked_up([each.first_output for each in axis], phase) for axis in by_axis]
+            first_input = [
+                _looked_up([each.first_input for each in axis], phase) + kernel.size(margin)
+                for axis, margin in zip(by_axis, reading.before, strict=True)
+            ]
+            return Factors(
+                x.starting_at(0, group * kernel.size(channels), *first_input).viewed(starts),
+                panels.at(phase, group).base if panels else x.base,
+                results.each(lambda each: self._every_stride(each.starting_at(0, *first_output), family.outputs)),
+                group * kernel.size(filters),
+            )
+
+        depth = elements if panels else Layout(F32, (0,), (1,))
+        Product(blocking, len(family.phases) * groups, sizes.product(starts.shape), filters, depth).emit(
+            kernel, factors
+        )
+
+    def _every_stride(self, tensor: Tensor, outputs: Shape) -> Tensor:
+        steps = (1, *self.op.window.strides, 1)
+        strides = tuple(stride * step for stride, step in zip(tensor.layout.strides, steps, strict=True))
+        return tensor.viewed(Layout(tensor.dtype, (tensor.shape[0], *outputs, tensor.shape[-1]), strides))
+
+
+def _looked_up(numbers: Sequence[int], index: Expr) -> Expr:
+    return lang.as_expr(numbers[0]) if len(set(numbers)) == 1 else (lang.table(numbers, DType.int64) + index).load()
+
+
+class _Sections:
+    """Stands in for a kernel that holds several products. Each grid takes the next run of the step's tiles.
+
+    What follows a grid, up to the end of the `section` around it, runs for those tiles alone.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.section = ExitStack()
+        self.tiles: Size = 0
+        self._kernel = kernel
+        (self._tile,) = kernel.grid(sizes.LARGEST_FREE_SIZE)  # The true count is known only at the end.
+
+    def grid(self, *counts: Size) -> list[Expr]:
+        first, self.tiles = self._kernel.size(self.tiles), self.tiles + sizes.product(counts)
+        self.section.enter_context(lang.when((self._tile >= first) & (self._tile < self._kernel.size(self.tiles))))
+        return self._kernel.unravel(self._tile - first, counts)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernel, name)
