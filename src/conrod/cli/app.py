@@ -5,13 +5,14 @@ from typing import Annotated
 import typer
 
 from conrod import __version__
-from conrod.cli import bench, cache, profile, run, tune
+from conrod.cli import bench, cache, driver, profile, run, tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(run.run)
 app.command()(bench.bench)
 app.command()(profile.profile)
 app.command()(tune.tune)
+app.command(context_settings={"ignore_unknown_options": True})(driver.driver)
 app.add_typer(tune.database_app, name="tuning")
 app.add_typer(cache.app, name="cache")
 
