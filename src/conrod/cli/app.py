@@ -18,6 +18,8 @@ app.add_typer(cache.app, name="cache")
 
 
 def _show_version(is_wanted: bool) -> None:
+    if isinstance(is_wanted, str):  # Every flag would be the word "False", and so count as given.
+        raise UnsupportedError("the installed typer is too old for the installed click: pip install --upgrade typer")
     if is_wanted:
         print(f"conrod {__version__}")
         raise typer.Exit
