@@ -175,7 +175,7 @@ def _multiply(tile: RegisterTile, rows: Sequence[Pointer], panel: Pointer, depth
     zero = lang.constant(0, panel.dtype, tile.lanes)
     sums = {(i, j): lang.Variable(zero) for i in range(tile.rows) for j in range(0, tile.width, tile.lanes)}
     order = sorted(sums, key=lambda place: place[::-1] if tile.rows < tile.vectors else place)
-    unroll = tile.unroll(depth)
+    unroll = tile.unroll(depth) if len(sums) <= _MOST_VECTORS else 1
     for trip in lang.loop(0, depth, unroll):
         for k in range(unroll):
             scalars: dict[int, Expr] = {}
@@ -230,20 +230,17 @@ class _Cells:
                     (self._projected.at(self._time(step), row, gate).base + panel * span + line).prefetch()
         sources = [self._final(0, row) if stage else self._before(step, 0, row) for row in rows]
         products = _multiply(tile, sources, weights.base, self._units)
-        is_whole = self._units % span == 0 or span == tile.lanes
-        filled = span if is_whole else lang.minimum(span, self._units - panel * span)
-        for i in lang.loop(tile.rows):
-            for offset in lang.loop(0, filled, tile.lanes, never_empty=True):
-                sums = {
-                    gate: (products + i * tile.width + offset + n * span).load(tile.lanes)
-                    for n, gate in enumerate(gates)
-                }
-                self._update(step, first + i, self._window(panel * span + offset, tile.lanes), sums)
+        # One flat loop: LLVM takes a nested one for hotter than the product's, and gives it the registers.
+        for number in lang.loop(tile.rows * span // tile.lanes):
+            i, offset = number * tile.lanes // span, number * tile.lanes % span
+            found = products + i * tile.width + offset
+            sums = {gate: (found + n * span).load(tile.lanes) for n, gate in enumerate(gates)}
+            self._update(step, first + i, self._vector(panel * span + offset, tile.lanes, span), sums)
 
     def keep_final_states(self, first: Expr, end: Expr, lanes: int) -> None:
         for row in lang.loop(first, end):
             for unit in lang.loop(0, self._units, lanes):
-                units = self._window(unit, lanes)
+                units = self._vector(unit, lanes, lanes)
                 for state in range(self._op.states):
                     units.store(self._final(state, row), units.load(self._before(self.steps, state, row)))
 
@@ -306,8 +303,9 @@ class _Cells:
     def _final(self, state: int, row: Expr) -> Pointer:
         return self._output.at(self.steps + state, row).base
 
-    def _window(self, first: Expr, lanes: int) -> _Units:
-        return _Units(first, lanes, self._units - first if self._units % lanes else None)
+    def _vector(self, first: Expr, lanes: int, span: int) -> _Units:
+        """In a run of `span` units, of which the last may reach beyond the layer's."""
+        return _Units(first, lanes, self._units - first if self._units % span else None)
 
 
 @dataclass(frozen=True)
