@@ -9,6 +9,9 @@ from conrod import ops
 from conrod.ir import Formula, Op, Value, format_op, sizes
 from conrod.solvers.interface import Layer, Offer, Target
 
+_ATOMS = (int, sizes.SizeExpr)
+_GIVEN_BY_THE_PROBLEM = (Formula, ops.Window, type(None), Op)
+
 
 def problem_name(layers: Sequence[Layer], target: Target) -> str:
     """It holds no name from the model and no weight, so that equal layers of any two models share their results."""
@@ -36,12 +39,8 @@ def _describe(part: object) -> str:
     """Like `repr`, without the parts of a schedule that only repeat the problem."""
     if isinstance(part, tuple):
         return f"({', '.join(map(_describe, part))})"
-    if not dataclasses.is_dataclass(part) or isinstance(part, sizes.SizeExpr):
+    if isinstance(part, _ATOMS) or not dataclasses.is_dataclass(part):
         return repr(part)
     fields = ((field.name, getattr(part, field.name)) for field in dataclasses.fields(part))
-    kept = (
-        f"{name}={_describe(value)}"
-        for name, value in fields
-        if not isinstance(value, Op | ops.Window | Formula | None)
-    )
+    kept = (f"{name}={_describe(value)}" for name, value in fields if not isinstance(value, _GIVEN_BY_THE_PROBLEM))
     return f"{type(part).__name__}({', '.join(kept)})"

@@ -33,15 +33,16 @@ def plan_graph(
     tuned: Mapping[str, str] | None = None,
     progress: Callable[[int, int], None] | None = None,
     cache: Cache | None = None,
+    library: KernelLibrary | None = None,
 ) -> Compilation:
     """`progress` hears how many kernels of how many are compiled, and `cache` keeps their machine code.
 
-    `tuned` overrules the estimates: it has the names of choices by the names of problems.
+    `tuned` overrules the estimates: it has the names of choices by the names of problems. `library` is an empty one.
     """
     selector = Selector(SOLVERS if solvers is None else solvers, target, tuned)
     placement = Placement(graph, selector.select(fuse(graph)), selector, target)
 
-    library = KernelLibrary(target)
+    library = library or KernelLibrary(target)
     steps, scratch_bytes = write_steps(placement.calls, library)
 
     buffers, numbers = arena.stack(placement.buffer_bytes, arena.lifetimes(steps), target.estimate)

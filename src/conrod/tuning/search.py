@@ -13,12 +13,14 @@ from conrod.ir import Array, Graph
 from conrod.ops.interpreter import bind_symbols
 from conrod.plan.image import Image
 from conrod.planning import plan_graph
+from conrod.planning.kernels import KernelLibrary
 from conrod.runtime import Program, Workspace
 from conrod.solvers.cpu import SOLVERS
 from conrod.solvers.interface import Solver, Target
 from conrod.store import Cache
 from conrod.tuning.contests import Pairs, duel, heats
 from conrod.tuning.database import Database, Finding, Machine
+from conrod.tuning.kernels import BorrowingLibrary, TimedLibrary
 from conrod.tuning.report import LayerResult, RaceResult, Report
 from conrod.tuning.survey import Site, Survey
 from conrod.tuning.trial import Bench, Trial
@@ -98,7 +100,8 @@ class _Search:
 
         self._report("Listing the schedules")
         survey = Survey(graph, setting.target, setting.solvers, database.winners(self._machine))
-        self._bench = Bench(survey, bind_symbols(graph, inputs), setting.runner, setting.cache)
+        self._kernels = TimedLibrary(setting.target, self._watch.now)
+        self._bench = Bench(survey, bind_symbols(graph, inputs), setting.runner, setting.cache, self._kernels)
         self._standings = list(map(self._resume, survey.sites))
 
     def run(self) -> Report:
@@ -118,16 +121,21 @@ class _Search:
     def _search_and_race(self) -> RaceResult | None:
         self._report("Compiling the untuned model")
         began = self._watch.now()
-        untuned = self._program({})
-        compiling = self._watch.now() - began
+        untuned = self._program({}, self._kernels)
+        planning = self._watch.now() - began - self._kernels.seconds
         running = min(self._watch.model(untuned, self._inputs) for _ in range(2))
         racing = min(_RACE_SHARE * (self._deadline - self._started), _LONGEST_RACE_SECONDS, 2 * _MOST_PAIRS * running)
-        end = self._deadline - compiling - max(racing, (2 * _FEWEST_PAIRS + 1) * running)
+        reserve = planning + max(racing, (2 * _FEWEST_PAIRS + 1) * running)
 
-        if self._watch.now() >= end:
+        def end() -> float:
+            """It leaves the time to plan the tuned model, to write the winners' kernels, and to race."""
+            per_kernel = self._kernels.seconds / max(len(self._kernels.texts), 1)
+            return self._deadline - reserve - per_kernel * len(self._changed())
+
+        if self._watch.now() >= end():
             return None
-        while self._watch.now() < end and (unfinished := [each for each in self._standings if each.waiting]):
-            self._visit(max(unfinished, key=lambda standing: standing.promise), end)
+        while self._watch.now() < end() and (unfinished := [each for each in self._standings if each.waiting]):
+            self._visit(max(unfinished, key=lambda standing: standing.promise), end())
         return self._race(untuned)
 
     def _visit(self, standing: _Standing, end: float) -> None:
@@ -192,13 +200,17 @@ class _Search:
             self._database.crown(self._machine, site.problem, name, ratio)
         standing.holder, standing.ratio = name, 1.0 if name == site.default else ratio
 
+    def _changed(self) -> list[_Standing]:
+        return [standing for standing in self._standings if standing.holder != standing.site.default]
+
     def _race(self, untuned: Program) -> RaceResult | None:
         """Layers that are each faster alone may yet hinder each other, through the caches."""
-        changed = [standing for standing in self._standings if standing.holder != standing.site.default]
-        if not changed:
+        if not (changed := self._changed()):
             return None
         self._report("Compiling the tuned model")
-        tuned = self._program(self._database.winners(self._machine) | {e.site.problem: e.holder for e in changed})
+        # These include winners at layers that were no sites, as an offer that has since lost then covered them.
+        winners = self._database.winners(self._machine) | {each.site.problem: each.holder for each in changed}
+        tuned = self._program(winners, BorrowingLibrary(self._kernels))
         timers = [partial(self._watch.model, program, self._inputs) for program in (tuned, untuned)]
         timers[0]()  # A first run pays for page faults.
         pairs, end = Pairs([], []), min(self._deadline, self._watch.now() + _LONGEST_RACE_SECONDS)
@@ -211,9 +223,11 @@ class _Search:
         medians = statistics.median(pairs.second), statistics.median(pairs.first)
         return RaceResult(len(pairs.first), *medians, pairs.ratio, kept)
 
-    def _program(self, tuned: Mapping[str, str]) -> Program:
+    def _program(self, tuned: Mapping[str, str], library: KernelLibrary) -> Program:
         setting = self._setting
-        compilation = plan_graph(self._graph, setting.target, solvers=setting.solvers, tuned=tuned, cache=setting.cache)
+        compilation = plan_graph(
+            self._graph, setting.target, solvers=setting.solvers, tuned=tuned, cache=setting.cache, library=library
+        )
         return Program(
             compilation.plan, compilation.constants, setting.runner, setting.target.threads, self._workspaces
         )

@@ -18,6 +18,7 @@ from conrod.planning.planner import write_steps
 from conrod.runtime import Program, StepTime, Workspace
 from conrod.runtime.constants import address_of, copy_into_place
 from conrod.store import Cache
+from conrod.tuning.kernels import BorrowingLibrary
 from conrod.tuning.memory import Arena, ColdWeights
 from conrod.tuning.reference import Reference, random_values
 from conrod.tuning.survey import Excerpt, Folds, Site, Survey
@@ -30,10 +31,12 @@ _Memory: TypeAlias = tuple[Literal["input", "output", "buffer", "constant"], int
 class Bench:
     """Makes the trials of one graph, at one binding of its free sizes. It works at one site at a time."""
 
-    def __init__(self, survey: Survey, bindings: Bindings, runner: Image, cache: Cache | None) -> None:
+    def __init__(
+        self, survey: Survey, bindings: Bindings, runner: Image, cache: Cache | None, kernels: KernelLibrary
+    ) -> None:
         self.survey, self.bindings = survey, bindings
         self.arena, self.cold = Arena(), ColdWeights(survey.target.cpu)
-        self.cache, self._runner = cache, runner
+        self.cache, self.kernels, self._runner = cache, kernels, runner
         self._references: dict[Site, Reference] = {}
         self._site: Site | None = None
         self._move_to(None)
@@ -73,9 +76,9 @@ class Trial:
     def __init__(self, bench: Bench, site: Site, name: str, excerpt: Excerpt) -> None:
         self.site, self.name = site, name
         self._bench, self._inputs, self._output = bench, excerpt.inputs, excerpt.output
-        graph, target = bench.survey.graph, bench.survey.target
+        graph = bench.survey.graph
 
-        library = KernelLibrary(target)
+        library = BorrowingLibrary(bench.kernels)
         before = excerpt.before if _takes_any_data(excerpt.before) else []
         steps, scratch_bytes = write_steps([*before, *excerpt.calls], library)
         self._own_steps = range(len(before), len(steps))
