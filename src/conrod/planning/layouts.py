@@ -13,9 +13,6 @@ from conrod.planning.views import view_layout
 from conrod.solvers.interface import Target
 from conrod.solvers.layouts import ANY, ROW_MAJOR, Layout, Need
 
-# Rows that lie a multiple of this apart fall into so few sets of the first cache that they evict each other.
-_ALIASING_BYTES = 1024
-_FEWEST_ALIASING_ROWS = 8
 _LONGEST_LOOKAHEAD = 16  # Views in a row. The passes merge most of them.
 
 
@@ -71,17 +68,8 @@ class LayoutChooser:
                 yield from self.rearrangements(view.output, seen, depth - 1)
 
     def _spread(self, tensor: TensorType, order: Sequence[int]) -> Arrangement:
-        """Packed, but for a cache line between rows that would otherwise evict each other."""
-        strides: list[Size] = [0] * tensor.rank
-        span: Size = 1
-        may_pad = True
-        for axis in reversed(order):
-            aliases = isinstance(span, int) and span > 0 and span * tensor.dtype.itemsize % _ALIASING_BYTES == 0
-            if aliases and may_pad and self._target.estimate(tensor.elements // span) >= _FEWEST_ALIASING_ROWS:
-                span += self._target.cpu.cache_line_bytes // tensor.dtype.itemsize
-                may_pad = False
-            strides[axis], span = span, span * tensor.shape[axis]
-        return Arrangement(Layout(tensor.dtype, tensor.shape, tuple(strides)), span * tensor.dtype.itemsize)
+        layout, elements = Layout.spread(tensor, order, self._target.cpu)
+        return Arrangement(layout, elements * tensor.dtype.itemsize)
 
 
 def packed(tensor: TensorType, order: Sequence[int]) -> Arrangement:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from conrod.codegen import abi, formulas, lang
@@ -45,7 +45,7 @@ class Kernel:
         self._tensors = tensors
         self._sizes: dict[Size, Expr] = {}
         self._tiles: Size = 1
-        self._scratch_bytes = 0
+        self._scratch_bytes = self._scratch_in_use = 0
         self._complaints: list[str] = []
 
     def size(self, size: Size) -> Expr:
@@ -79,9 +79,22 @@ class Kernel:
 
     def scratch(self, dtype: DType, length: int) -> Pointer:
         """Uninitialised memory for this tile alone, starting on a cache line."""
-        start = self._scratch_bytes
-        self._scratch_bytes += -(-length * dtype.itemsize // 64) * 64
+        start = self._scratch_in_use
+        self._scratch_in_use += -(-length * dtype.itemsize // 64) * 64
+        self._scratch_bytes = max(self._scratch_bytes, self._scratch_in_use)
         return (self._scratch + start).cast(dtype)
+
+    def nest(self, schedule: Schedule, inputs: Sequence[Tensor], output: Tensor) -> None:
+        """Runs all the tiles of another schedule as part of this one. Its scratch memory is free again afterwards."""
+        outer = self.target, self._tile, self._tiles, self._scratch_in_use
+        tile = lang.Variable(0)
+        with lang.forever():  # The number of tiles is known only once the schedule has been written.
+            self.target, self._tile, self._tiles = replace(self.target, threads=1), tile.value, 1
+            schedule.emit(self, inputs, output)
+            tile.value += 1
+            with lang.when(tile.value >= self.size(self._tiles)):
+                lang.leave()
+        self.target, self._tile, self._tiles, self._scratch_in_use = outer
 
     def fail(self, complaint: str, *details: Index) -> None:
         """Ends the tile, and the run with an `InputError`. The complaint has one `{}` for each detail."""

@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from conrod.hardware import Cpu
 from conrod.ir import DType, Shape, Size, TensorType, sizes
+
+# Rows that lie a multiple of this apart fall into so few sets of the first cache that they evict each other.
+_ALIASING_BYTES = 1024
+_FEWEST_ALIASING_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,20 @@ class Layout:
         for axis in reversed(range(tensor.rank) if order is None else order):
             strides[axis], span = span, span * tensor.shape[axis]
         return Layout(tensor.dtype, tensor.shape, tuple(strides))
+
+    @staticmethod
+    def spread(tensor: TensorType, order: Sequence[int], cpu: Cpu) -> tuple[Layout, Size]:
+        """Packed, but for a cache line between rows that would evict each other. Also the elements that it spans."""
+        strides: list[Size] = [0] * tensor.rank
+        span: Size = 1
+        gap = cpu.cache_line_bytes // tensor.dtype.itemsize
+        for position in reversed(range(tensor.rank)):
+            rows = sizes.product(tensor.shape[axis] for axis in order[: position + 1])
+            aliases = isinstance(span, int) and span > 0 and span * tensor.dtype.itemsize % _ALIASING_BYTES == 0
+            if aliases and sizes.bounds(rows)[1] >= _FEWEST_ALIASING_ROWS:
+                span, gap = span + gap, 0
+            strides[order[position]], span = span, span * tensor.shape[order[position]]
+        return Layout(tensor.dtype, tensor.shape, tuple(strides)), span
 
     @property
     def rank(self) -> int:

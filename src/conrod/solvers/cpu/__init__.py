@@ -2,9 +2,11 @@
 
 from conrod.solvers.cpu import (
     attention,
+    bands,
     convolution,
     counting,
     depthwise,
+    fft,
     gather,
     general,
     matmul,
@@ -24,8 +26,10 @@ SOLVERS: dict[str, Solver] = {
     "matmul": matmul.offers,
     "convolution": convolution.offers,
     "winograd": winograd.offers,
+    "fft": fft.offers,
     "depthwise": depthwise.offers,
     "transposed": transposed.offers,
+    "bands": bands.offers,
     "attention": attention.offers,
     "recurrent": recurrent.offers,
     "pointwise": pointwise.offers,

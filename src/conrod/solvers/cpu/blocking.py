@@ -60,6 +60,13 @@ def overlapped(arithmetic: float, memory: float) -> float:
     return max(arithmetic, memory) + min(arithmetic, memory) / 8
 
 
+def round_trip_cycles(nbytes: int, cpu: Cpu) -> float:
+    """What it costs one step to write a tensor and the next to read it, beyond what prefetching hides."""
+    if nbytes <= cpu.l2_bytes // 2:
+        return nbytes / _L3_BYTES_PER_CYCLE  # Part of it changes cores.
+    return 2 * nbytes / _L3_BYTES_PER_CYCLE if nbytes <= cpu.l3_bytes // 4 else nbytes / cpu.memory_bytes_per_cycle
+
+
 def makespan(cycles: float, tiles: int, threads: int) -> float:
     """How long `threads` threads take over work that is cut into equal tiles."""
     each = cycles / tiles + _CYCLES_PER_TILE

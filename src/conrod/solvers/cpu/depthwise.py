@@ -18,7 +18,7 @@ from conrod import ops
 from conrod.codegen import formulas, lang
 from conrod.codegen.lang import Expr, Index, Pointer
 from conrod.ir import DType, Formula, Shape, sizes
-from conrod.solvers.cpu.blocking import MOST_POINTER_ROWS, makespan, overlapped
+from conrod.solvers.cpu.blocking import MOST_POINTER_ROWS, makespan, overlapped, round_trip_cycles
 from conrod.solvers.cpu.convolution import (
     CHANNEL_VECTORS,
     conv_problem,
@@ -34,20 +34,21 @@ from conrod.solvers.kernel import Destination, Kernel, Tensor
 from conrod.solvers.layouts import ROW_MAJOR
 
 _LONGEST_STRIP = 8
-_STREAMED_BYTES_PER_CYCLE = 48
+_STORE_CYCLES = 2.0  # To put one vector of a patch in place,
+_COPY_CYCLES = 5.0  # and to fetch it first.
 
 
 def offers(layer: Layer, target: Target) -> Iterator[Offer]:
-    if _is_depthwise(layer):
+    if is_depthwise(layer):
         yield from _offers(layer, None, target)
-    elif isinstance(layer.op, ops.Conv) and layer.follower and _is_depthwise(layer.follower):
+    elif isinstance(layer.op, ops.Conv) and layer.follower and is_depthwise(layer.follower):
         require(layer.op.groups == 1 and 0 not in layer.inputs[1].shape, "the feeding convolution is grouped or empty")
         per_channel = (all(size == 1 for size in _without_channels(layer, x.shape)) for x in layer.extras)
         require(all(per_channel), "the feeding convolution's epilogue varies by pixel")
         yield from _offers(layer.follower, layer, target)
 
 
-def _is_depthwise(layer: Layer) -> bool:
+def is_depthwise(layer: Layer) -> bool:
     return isinstance(layer.op, ops.Conv) and layer.inputs[1].shape[:2] == (layer.op.groups, 1) and layer.op.groups > 1
 
 
@@ -102,7 +103,7 @@ def _cuts(layer: Layer, feeder: Layer | None, target: Target) -> Iterator[_Cut]:
     finishing = 2 + (formulas.instructions(layer.epilogue) if layer.epilogue else 0) / 2
     feeding = conv_problem(feeder, target) if feeder else None
     # The other solvers' estimates leave out their tensors' traffic, so what fusion saves of it is charged here.
-    fixed = 0 if feeder else 2 * target.estimate(layer.inputs[0].type.nbytes) / _STREAMED_BYTES_PER_CYCLE
+    fixed = 0 if feeder else round_trip_cycles(target.estimate(layer.inputs[0].type.nbytes), cpu)
     if feeder and isinstance(feeder.op, ops.Conv):
         fixed += padding_cycles(feeder.inputs[0], feeder.op.window, target)
 
@@ -116,7 +117,7 @@ def _cuts(layer: Layer, feeder: Layer | None, target: Target) -> Iterator[_Cut]:
         tiles = images * math.prod(counts) * -(-channels // tallest.width)
         pixels = math.prod(map(min, patch, image))
         tile = replace(tallest, rows=-(-pixels // -(-pixels // tallest.rows)))
-        filling = math.prod(patch) * tile.vectors * 2.0
+        filling = math.prod(patch) * tile.vectors * (_STORE_CYCLES if feeding else _COPY_CYCLES)
         if feeding:
             finish = tile.rows * tile.vectors * feeding.epilogue_instructions / 2 + 40
             products = -(-pixels // tile.rows) * (feeding.depth * tile.step_cycles(cpu) + finish)

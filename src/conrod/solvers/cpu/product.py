@@ -16,9 +16,12 @@ from conrod.codegen import lang
 from conrod.codegen.lang import Expr, Index, Pointer
 from conrod.ir import DType, Size, sizes
 from conrod.solvers.cpu.blocking import Blocking
-from conrod.solvers.cpu.registers import F32, Prefetcher, RegisterTile, Sums
+from conrod.solvers.cpu.registers import F32, Prefetcher, RegisterTile, RowPrefetcher, Sums
 from conrod.solvers.kernel import Destination, Kernel, Tensor
 from conrod.solvers.layouts import Layout
+
+
+_MOST_SHALLOW_STEPS = 512
 
 
 class Factors(NamedTuple):
@@ -45,12 +48,19 @@ class Depth:
         self._table = self._offsets() if layout.rank > 1 else None
 
     def multiply(
-        self, sums: Sums, rows: Sequence[Pointer], panel: Pointer, start: Index, stop: Index, ahead: Prefetcher
+        self,
+        sums: Sums,
+        rows: Sequence[Pointer],
+        panel: Pointer,
+        start: Index,
+        stop: Index,
+        *ahead: Prefetcher | RowPrefetcher,
     ) -> None:
         """Adds the steps from `start` to `stop`, which are whole trips."""
         lookups = self.unroll // self._run
         for trip in lang.loop(start // self.unroll, stop // self.unroll, never_empty=sizes.bounds(self.length)[0] > 0):
-            ahead.advance()
+            for each in ahead:
+                each.advance()
             weights = panel + trip * (self.unroll * self._width)
             for i in range(lookups):
                 first = (self._table + trip * lookups + i).load() if self._table else trip * self.unroll * self._stride
@@ -111,10 +121,33 @@ class Product:
                     staged = waiting + (((row_tile - first_tile) * blocking.panels + nth) * slot if takes_turns else 0)
                     for height in lang.cases(end_row - first_row, self._heights(row_tiles)):
                         sums = _resumed(replace(tile, rows=height), staged, start.ne(0))
-                        depth.multiply(sums, row_starts(factors.rows, first_row, height), panel, start, stop, ahead)
+                        streams = self._streams(factors, depth, replace(tile, rows=height), first_row, first_panel, nth)
+                        rows = row_starts(factors.rows, first_row, height)
+                        depth.multiply(sums, rows, panel, start, stop, ahead, *streams)
                         sums.store(staged, tile.width)
                     with lang.when(stop.eq(length) if takes_turns else True):
                         self._finish(kernel, factors, staged, first_row, end_row, (first_panel + nth) * tile.width)
+
+    def _streams(
+        self, factors: Factors, depth: Depth, tile: RegisterTile, row: Expr, first_panel: Expr, nth: Expr
+    ) -> Iterator[Prefetcher | RowPrefetcher]:
+        """A shallow product moves so many bytes for its arithmetic that it must ask for them while it works."""
+        kernel = factors.rows.kernel
+        estimate, large = kernel.target.estimate, kernel.cpu.l2_bytes // 2 // F32.itemsize
+        steps = estimate(depth.length)
+        if steps > _MOST_SHALLOW_STEPS:
+            return
+        column, trips = factors.first_column + (first_panel + nth) * tile.width, max(1, steps // depth.unroll)
+        for tensor in (factors.results.output, *factors.results.extras):
+            stride = _even_stride(tensor.layout.without(tensor.layout.rank - 1))
+            if tensor.dtype == F32 and tensor.layout.strides[-1] == 1 and estimate(self.rows * stride) > large:
+                yield RowPrefetcher(tensor.row(row).base + column, kernel.size(stride), tile, trips)
+        stride = _even_stride(factors.rows.layout)
+        if isinstance(stride, int) and stride <= 2 * steps and estimate(self.rows * stride) > large:
+            # The next rows, shared out among the panels that read these.
+            panels, span = self.blocking.panels, tile.rows * stride
+            following = factors.rows.base + row * stride + span + nth * (span // panels)
+            yield Prefetcher(following, -(-F32.itemsize * span // trips), panels, panels)
 
     def _heights(self, row_tiles: Size) -> list[int]:
         """Rows are shared evenly among register tiles, since a short last one would wait on its own sums."""
@@ -157,6 +190,12 @@ def row_starts(rows: Tensor, first: Expr, count: int) -> list[Pointer]:
     if rows.layout.rank == 1:  # Then one register and constant displacements reach them all.
         return [rows.at(first).base + rows.stride(0) * i for i in range(count)]
     return [rows.row(first + i, rows.layout.rank).base for i in range(count)]
+
+
+def _even_stride(rows: Layout) -> Size:
+    """The distance from each row to the next, or 0 if that varies."""
+    rows = rows.coalesced()
+    return rows.strides[0] if rows.rank == 1 else 0
 
 
 def _resumed(tile: RegisterTile, staged: Pointer, has_begun: Expr) -> Sums:

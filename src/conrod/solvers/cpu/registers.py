@@ -123,6 +123,21 @@ class Sums:
             (to + row * row_stride + column).store(total)
 
 
+class RowPrefetcher:
+    """Fetches a register tile's part of a tensor, a row every few trips, so that it is in cache when the sums end."""
+
+    def __init__(self, first: Pointer, row_stride: Index, tile: RegisterTile, trips: int) -> None:
+        self._first, self._row_stride, self._tile = first, row_stride, tile
+        self._shift = max(0, (trips * 3 // 4 // tile.rows).bit_length() - 1)
+        self._trip = lang.Variable(0)
+
+    def advance(self) -> None:
+        row = self._first + lang.minimum(self._trip.value >> self._shift, self._tile.rows - 1) * self._row_stride
+        for column in range(0, self._tile.width, lang.target().cache_line_bytes // 4):
+            (row + column).prefetch(2)
+        self._trip.value += 1
+
+
 class Prefetcher:
     """Fetches the next block of weights while this one is in use, at the even pace that memory can keep up with.
 
