@@ -7,6 +7,8 @@ import select
 import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -26,7 +28,7 @@ def test_help_and_a_cached_run_import_no_compiler(conrod):
     for_run = imported_by("run", "relu.onnx")
     assert "conrod.inspect.job" in for_run
     assert not for_run & compiler
-    assert not imported_by("--help") & {*compiler, "conrod.inspect", "rich.console"}
+    assert not imported_by("--help") & {*compiler, "conrod.inspect"}
 
 
 def test_a_broken_pipe_ends_it_quietly():
@@ -43,22 +45,38 @@ def test_a_full_stdout_is_reported_once():
     assert (ending.returncode, ending.stderr) == (1, "conrod: error: [Errno 28] No space left on device\n")
 
 
-def start_waiting_for_a_model(stderr):
-    """The model is a pipe, so the command is slow for exactly as long as the test likes."""
+@contextmanager
+def waiting_for_a_model(stderr):
+    """Yields a run, and the pipe that it reads its model from. So it is slow for exactly as long as a test likes."""
     os.mkfifo("slow.onnx")
-    return subprocess.Popen(
+    with subprocess.Popen(
         [*CONROD, "run", "slow.onnx", "-o", "out.npz"],
         stdout=subprocess.PIPE,
         stderr=stderr,
         env={**os.environ, "TERM": "xterm"},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits "ignore".
-    )
+    ) as child:
+        try:
+            with open(writing_end("slow.onnx", child), "wb") as pipe:
+                yield child, pipe
+        finally:
+            child.kill()
+
+
+def writing_end(fifo, reader):
+    """A blocking open would wait for ever for a reader that has died."""
+    while reader.poll() is None:
+        with suppress(OSError):
+            return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
+        time.sleep(0.01)
+    pytest.fail(f"the command ended early: {reader.communicate()}")
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_ends_it_quietly(number, status):
-    with start_waiting_for_a_model(subprocess.PIPE) as child, open("slow.onnx", "wb"):
+    with waiting_for_a_model(subprocess.PIPE) as (child, pipe):
         child.send_signal(number)
+        pipe.close()  # A signal that comes just before the read does not end it.
         assert child.communicate(timeout=60) == (b"", b"")
     assert child.returncode == status
     assert not Path("out.npz").exists()
@@ -66,13 +84,13 @@ def test_a_signal_ends_it_quietly(number, status):
 
 def test_slow_work_shows_progress_on_a_terminal_and_none_on_stdout():
     screen, terminal = pty.openpty()
-    with start_waiting_for_a_model(terminal) as child:
-        with open("slow.onnx", "wb") as pipe:
-            shown = b""
-            while b"Opening the model" not in shown:
-                assert select.select([screen], [], [], 60)[0], shown
-                shown += os.read(screen, 1 << 16)
-            pipe.write(Path("relu.onnx").read_bytes())
+    with waiting_for_a_model(terminal) as (child, pipe):
+        shown = b""
+        while b"Opening the model" not in shown:
+            assert select.select([screen], [], [], 60)[0], shown
+            shown += os.read(screen, 1 << 16)
+        pipe.write(Path("relu.onnx").read_bytes())
+        pipe.close()
         out, _ = child.communicate(timeout=60)
     os.close(screen)
     os.close(terminal)

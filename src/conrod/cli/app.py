@@ -6,6 +6,7 @@ import typer
 
 from conrod import __version__
 from conrod.cli import bench, cache, driver, profile, run, tune
+from conrod.errors import UnsupportedError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(run.run)
