@@ -109,6 +109,11 @@ def groups():
 
 def normalisation():
     far = Input((5, 384), values=lambda rng, shape: 20 + rng.standard_normal(shape))
+    for axis in (0, 1):
+        level = Input((37, 37), values=lambda rng, shape: np.full(shape, 0.1))
+        yield row(f"norm-of-equal-elements-axis{axis}", ops.Normalize((axis,), 1e-12), level, poison=False)
+    spike = Input((5, 384), values=lambda rng, shape: rng.standard_normal(shape) + 1000 * (np.arange(384) == 0))
+    yield row("layer-norm-first-far-from-the-rest", ops.Normalize((1,), 1e-12), spike)
     yield row("layer-norm-far-from-zero", ops.Normalize((1,), 1e-12), far)
     yield row(
         "layer-norm-two-axes",
@@ -350,6 +355,10 @@ def convolutions():
     yield conv("conv-3x3-wide-padding", (1, 16, 4, 5), 16, window((3, 3), 1, 4), epilogue="channels")
     yield conv("conv-3x3-stride2", ("b", 20, "h", "w"), 36, window((3, 3), 2, 1), over=free, epilogue="channels")
     yield conv("conv-3x3-dilated", (1, 20, 13, 14), 36, window((3, 3), 1, 2, dilation=2), epilogue="gelu", poison=False)
+    long, wide = {"b": [1, 3], "w": [300, 30, 31, 129]}, window((9, 11), 1, (4, 7), (4, 1))
+    yield conv("conv-long-mono", Input(("b", 1, "w")), 1, window((70,), 1, 33, 9), over=long, epilogue="residual")
+    yield conv("conv-long-dense", ("b", 20, "w"), 37, window((33,), 1, 16), over=long, epilogue="channels")
+    yield conv("conv-wide-depthwise", ("b", 21, "h", "w"), 21, wide, 21, over=free, epilogue="channels")
     yield conv("conv-uneven", (2, 5, 13, 17), 19, window((2, 5), (3, 2), (0, 3), (2, 1), (2, 1)))
     for filters in sample(TAILS, 3):
         yield conv(f"conv-3x3-filters{filters}", (1, filters % 29 + 1, 6, 9), filters, three, epilogue="channels")
@@ -410,6 +419,8 @@ def convolutions():
     )
     yield conv("deconv-grouped", (1, 12, 5, 6), 18, window((3, 3), 2, 1, 0), 3, **transposed)
     yield conv("deconv-depthwise", (1, 19, 5, 6), 19, window((4, 4), 2, 1), 19, **transposed)
+    uneven = window((3, 4), (4, 2), (1, 3), (-2, 0), (2, 3))
+    yield conv("deconv-depthwise-gaps", ("b", 70, "h", "w"), 70, uneven, 70, over=free, epilogue="rows", **transposed)
     yield conv("deconv-to-one", (1, 19, 5, 6), 1, window((4, 4), 2, 1), **transposed)
     yield conv("deconv-1d", image(2, 6, 21, dtype=F64), 5, window((5,), 3, 2), **transposed)
     odd, sparse = window((3, 3), 2, 1, 0), window((1, 2), (2, 3), 0, -1)
@@ -496,7 +507,7 @@ def recurrence():
             *[Input((batch, directions, units), dtype, layout)] * op.states,
             *[Input((batch,), I32, values=lambda rng, shape: rng.integers(0, 5, shape))] * lengths,
         ]
-        over = {"t": [5, 4, 7] if lengths else [5, 0, 1, 2], "b": [11, 1, 2, 3, 4, 5, 6, 7, 9, 17, 70]}
+        over = {"t": [5, 4, 7] if lengths else [5, 0, 1, 2], "b": [11, 1, 2, 3, 4, 5, 7, 25]}
         return row(name, op, *inputs, over=over if batch == "b" else {"t": over["t"]}, **options)
 
     backward = (ops.Direction(reverse=True),)

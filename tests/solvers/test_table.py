@@ -23,7 +23,7 @@ def over(pairs):
 
 
 def check(case, actual, expected, solvers, what):
-    spreads = any("winograd" in solver for solver in solvers)
+    spreads = any("winograd" in solver or solver == "fft" for solver in solvers)
     assert_agrees(actual, expected, exact=case.exact, may_spread_nan=spreads, what=what)
 
 

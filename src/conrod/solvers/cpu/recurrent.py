@@ -50,7 +50,7 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
                 *([teams.boards(builder, len(op.directions), schedule.parts)] if schedule.parts > 1 else []),
             ]
 
-        return Offer(schedule, work.cycles(schedule, target.threads) * target.threads, operands, _CONTIGUOUS)
+        return Offer(schedule, work.cycles(schedule, 1), operands, _CONTIGUOUS)
 
     ranked = sorted(dict.fromkeys(work.schedules(target.threads)), key=lambda each: work.cycles(each, target.threads))
     yield from map(offer, ranked[: _THOROUGH_OFFERS if target.thorough else 1])
