@@ -71,6 +71,11 @@ def _show(result: "Profile") -> None:
         ["solver", ">steps", *_COST_HEADINGS], [*totals, ["total", str(len(result.steps)), *_cells(result.total)]]
     )
     output.line()
+    if lines := [(number, line) for number, step in enumerate(result.steps) for line in step.driver_lines]:
+        output.line("To run a convolution alone:")
+        for number, line in lines:  # Not a table, which would break a line to fit the terminal.
+            output.line(f"step {number}: {line}")
+        output.line()
 
 
 def _cells(cost: "Cost") -> list[str]:

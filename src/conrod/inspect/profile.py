@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from conrod import api
+from conrod.inspect.driver.convolution import command_line
 from conrod.inspect.inputs import Arrays
 from conrod.inspect.job import Report
 from conrod.runtime import StepTime
@@ -34,6 +35,7 @@ class StepCost(Cost):
     description: str
     kernel: str
     tiles: int
+    driver_lines: tuple[str, ...]  # Commands that run its convolutions alone.
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,10 @@ def summarise(runs: Sequence[Run]) -> Profile:
 
     def step_cost(each: StepTime, median: float) -> StepCost:
         step = each.step
-        return StepCost(*cost([(each, median)]), step.solver, step.sources, step.description, step.kernel, each.tiles)
+        lines = tuple(filter(None, map(command_line, each.convolutions)))
+        return StepCost(
+            *cost([(each, median)]), step.solver, step.sources, step.description, step.kernel, each.tiles, lines
+        )
 
     def solver_cost(solver: str) -> SolverCost:
         steps = [(each, median) for each, median in timed if each.step.solver == solver]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -18,6 +17,7 @@ PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 
 _LARGEST_NUMBER = 2**31 - 1
+_REALS = (float, np.integer, np.floating)
 _T = TypeVar("_T", bound=str)
 
 
@@ -35,7 +35,8 @@ def integer(name: str, value: Any, least: int, most: int = _LARGEST_NUMBER) -> i
 
 
 def real(name: str, value: Any, least: float = -math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not -1e308 < value < 1e308 or value < least:
+    is_finite = abs(value) < 2**1023 if isinstance(value, int) else isinstance(value, _REALS) and np.isfinite(value)
+    if isinstance(value, bool) or not is_finite or value < least:
         raise InputError(f"{name} must be a finite number{' that is not negative' * (least == 0)}, but it is {value!r}")
     return float(value)
 

@@ -12,7 +12,7 @@ from conrod.errors import ModelError
 from conrod.ir import DType, Guard, Size, SizeExpr, TensorType
 from conrod.ir.sizes import Apply, Atom, Symbol
 from conrod.plan.image import Image
-from conrod.plan.plan import Buffer, Place, Plan, Port, Step
+from conrod.plan.plan import Buffer, Convolution, Place, Plan, Port, Step
 
 Block: TypeAlias = bytes | memoryview
 Document: TypeAlias = Any  # Whatever JSON can hold.
@@ -69,6 +69,7 @@ def describe_plan(plan: Plan) -> Document:
             sizes(step.sizes),
             step.complaints,
             step.sources,
+            [[*each[:2], each.dtype.name, *each.converted(sizes)[3:]] for each in step.convolutions],
         ]
 
     return {
@@ -91,8 +92,11 @@ def read_plan(document: Document, code: Block) -> Plan:
     def port(name: str, dtype: str, shape: Document) -> Port:
         return Port(name, TensorType(DType[dtype], sizes(shape)))
 
+    def convolution(is_transposed: bool, groups: int, dtype: str, *shapes: Document) -> Convolution:
+        return Convolution(is_transposed, groups, DType[dtype], *shapes).converted(sizes)
+
     def step(fields: Document) -> Step:
-        kernel, solver, description, amounts, places, arguments, complaints, sources = fields
+        kernel, solver, description, amounts, places, arguments, complaints, sources, convolutions = fields
         tiles, flops, bytes_moved = sizes(amounts)
         return Step(
             kernel=kernel,
@@ -105,6 +109,7 @@ def read_plan(document: Document, code: Block) -> Plan:
             sources=tuple(sources),
             flops=flops,
             bytes_moved=bytes_moved,
+            convolutions=tuple(convolution(*each) for each in convolutions),
         )
 
     return Plan(

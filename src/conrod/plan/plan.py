@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from conrod.ir import Guard, Size, TensorType
+from conrod.ir import DType, Guard, Shape, Size, TensorType
 from conrod.plan.image import Image
 
 ALIGNMENT = 64  # Of every buffer and constant.
@@ -36,6 +37,22 @@ class Place(NamedTuple):
     offset: Size = 0
 
 
+class Convolution(NamedTuple):
+    """Enough to run one of a step's convolutions again on its own."""
+
+    is_transposed: bool
+    groups: int
+    dtype: DType
+    input: Shape
+    output: Shape
+    window: tuple[Shape, ...]  # The fields of `ops.Window`.
+
+    def converted(self, convert: Callable[[Any], Any]) -> Convolution:
+        """With `convert` applied to each of its shapes."""
+        window = tuple(map(convert, self.window))
+        return self._replace(input=convert(self.input), output=convert(self.output), window=window)
+
+
 @dataclass(frozen=True)
 class Step:
     """Calls `kernel` once for each tile, in any order and on any threads. There may be no tile at all."""
@@ -51,6 +68,7 @@ class Step:
     sources: tuple[str, ...]
     flops: Size
     bytes_moved: Size
+    convolutions: tuple[Convolution, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from conrod.ir import Array, Graph, Size, sizes
-from conrod.plan.plan import Place, Plan, Port, Step
+from conrod import ops
+from conrod.ir import Array, Graph, Node, Size, sizes
+from conrod.plan.plan import Convolution, Place, Plan, Port, Step
 from conrod.planning import arena
 from conrod.planning.fusion import fuse
 from conrod.planning.kernels import KernelLibrary, NamedKernel
@@ -83,7 +84,16 @@ def _step(placed: PlacedCall, kernel: NamedKernel) -> Step:
         sources=tuple(dict.fromkeys(source for node in call.nodes for source in node.sources)),
         flops=sizes.total(node.op.flops([x.type for x in node.inputs], node.output.type) for node in call.nodes),
         bytes_moved=call.schedule.bytes_moved([_distinct_bytes(each.layout) for each in locations]),
+        convolutions=tuple(_convolutions(call.nodes)),
     )
+
+
+def _convolutions(nodes: Iterable[Node]) -> Iterator[Convolution]:
+    for node in nodes:
+        if isinstance(op := node.op, ops.Conv | ops.ConvTranspose):
+            x, y = node.inputs[0], node.output
+            window = op.window.size, op.window.strides, op.window.dilations, op.window.before, op.window.after
+            yield Convolution(isinstance(op, ops.ConvTranspose), op.groups, x.dtype, x.shape, y.shape, window)
 
 
 def _distinct_bytes(layout: Layout) -> Size:

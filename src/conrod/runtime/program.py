@@ -14,7 +14,7 @@ from conrod.errors import Cancelled, ConrodError, DeviceError, InputError
 from conrod.ir import Array, sizes
 from conrod.plan import records
 from conrod.plan.image import Image
-from conrod.plan.plan import Plan, Step
+from conrod.plan.plan import Convolution, Plan, Step
 from conrod.plan.records import Status, StepRecord
 from conrod.plan.table import step_record
 from conrod.runtime import arguments
@@ -39,6 +39,7 @@ class StepTime(NamedTuple):
     tiles: int
     flops: int
     bytes_moved: int
+    convolutions: tuple[Convolution, ...] = ()
 
 
 class Program:
@@ -133,10 +134,15 @@ class Program:
     def _times(self, frame: Frame, shapes: Shapes, numbers: range) -> list[StepTime]:
         bindings = arguments.bind(self.plan.inputs, shapes)
 
+        def evaluated(shape: sizes.Shape) -> tuple[int, ...]:
+            return sizes.evaluate_shape(shape, bindings)
+
         def step_time(number: int) -> StepTime:
             step, record = self.plan.steps[number], frame.words[step_record(number) :]
-            work = sizes.evaluate_shape((step.tiles, step.flops, step.bytes_moved), bindings)
-            return StepTime(step, record[StepRecord.STARTED_NS], record[StepRecord.ENDED_NS], *work)
+            started, ended = record[StepRecord.STARTED_NS], record[StepRecord.ENDED_NS]
+            tiles, flops, bytes_moved = evaluated((step.tiles, step.flops, step.bytes_moved))
+            convolutions = tuple(each.converted(evaluated) for each in step.convolutions)
+            return StepTime(step, started, ended, tiles, flops, bytes_moved, convolutions)
 
         return list(map(step_time, numbers))
 

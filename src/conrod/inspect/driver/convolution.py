@@ -8,6 +8,7 @@ from conrod.errors import InputError, ModelError, UnsupportedError
 from conrod.inspect.driver.flags import Flags, axis_names, spell
 from conrod.ir import DType, Guards, TensorType, sizes
 from conrod.ops import Conv, ConvTranspose, Window
+from conrod.plan import plan
 
 COMMANDS = {"conv": DType.float32, "convfp16": DType.float16, "convbfp16": DType.bfloat16}
 
@@ -79,17 +80,17 @@ def read_convolution(dtype: DType, flags: Flags) -> Convolution:
     return Convolution(op, dtype, x_shape, w_shape, sizes.static(y.shape), layouts)
 
 
-def command_line(op: Conv | ConvTranspose, x: TensorType, outputs: int) -> str | None:
-    """The arguments that run this layer forwards, with channels last as in a model. None if no flags can say it.
+def command_line(layer: plan.Convolution) -> str | None:
+    """The command that runs this layer forwards, with channels last as in a model. None if no flags can say it.
 
     The flags know only padding that is equal at both ends, so any other becomes a layer with the same arithmetic.
     """
-    command = next((name for name, dtype in COMMANDS.items() if dtype == x.dtype), None)
-    window, (batch, inputs, *image) = op.window, sizes.static(x.shape)
-    if command is None or window.rank > 3 or 0 in (*x.shape, outputs):
+    command = next((name for name, dtype in COMMANDS.items() if dtype == layer.dtype), None)
+    window, (batch, inputs, *image) = Window(*map(sizes.static, layer.window)), sizes.static(layer.input)
+    if command is None or window.rank > 3 or 0 in layer.input + layer.output:
         return None
     margins = list(zip(sizes.static(window.before), sizes.static(window.after), strict=True))
-    if isinstance(op, ConvTranspose):
+    if layer.is_transposed:
         padding = [max(*pair, 0) for pair in margins]
         added = [2 * cut - sum(pair) for cut, pair in zip(padding, margins, strict=True)]
     else:
@@ -97,8 +98,8 @@ def command_line(op: Conv | ConvTranspose, x: TensorType, outputs: int) -> str |
         image = [size + max(pair) - min(pair) for size, pair in zip(image, margins, strict=True)]
 
     rank = max(window.rank, 2)
-    values: dict[str, object] = {"spatial_dim": rank, "mode": "conv" if isinstance(op, Conv) else "trans", "forw": 1}
-    values |= {"batchsize": batch, "in_channels": inputs, "out_channels": outputs, "group_count": op.groups}
+    values: dict[str, object] = {"spatial_dim": rank, "mode": "trans" if layer.is_transposed else "conv", "forw": 1}
+    values |= {"batchsize": batch, "in_channels": inputs, "out_channels": layer.output[1], "group_count": layer.groups}
     values |= dict.fromkeys(("in_layout", "out_layout"), _LAYOUTS[rank][1])
     for stem, numbers, neutral in (
         ("in", image, 1),
@@ -109,4 +110,4 @@ def command_line(op: Conv | ConvTranspose, x: TensorType, outputs: int) -> str |
         ("trans_output_pad", added, 0),
     ):
         values |= zip(axis_names(stem, rank), [neutral, *numbers][-rank:], strict=True)
-    return f"{command} {spell(values)}"
+    return f"conrod driver {command} {spell(values)}"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -41,7 +42,8 @@ def expected(convolution: Convolution, wanted: str, given: Mapping[str, Array]) 
 
     columns = matrices(positions)
     for tap in window.positions():
-        seen, weights = padded[window.reach(tap, positions.shape[2:])], w[(slice(None), slice(None), *tap)]
+        at_tap: tuple[Any, ...] = (..., *tap)
+        seen, weights = padded[window.reach(tap, positions.shape[2:])], w[at_tap]
         filters = weights.reshape(groups, -1, w.shape[1])
         if result is positions:
             positions += tensor(filters @ matrices(seen))

@@ -2,6 +2,7 @@
 
 The outputs that lie whole strides apart form a phase. They all meet the same few taps, at evenly spaced inputs, so a
 phase is a direct convolution into a strided view of the output. Phases of one shape are the groups of one product.
+A depthwise layer has nothing to sum across channels, so there the vectors run along the channels instead.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -20,8 +21,10 @@ from conrod import ops
 from conrod.codegen import formulas, lang
 from conrod.codegen.lang import Expr
 from conrod.ir import DType, Formula, Shape, Size, Value, sizes
+from conrod.solvers.cpu import tiling
 from conrod.solvers.cpu.blocking import Blocking, Problem, blockings, single_core_cycles
 from conrod.solvers.cpu.convolution import CHANNEL_VECTORS, padding_cycles, window_layouts, window_operand
+from conrod.solvers.cpu.general import sums
 from conrod.solvers.cpu.product import Factors, Product
 from conrod.solvers.cpu.registers import F32, packed_panels
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
@@ -38,6 +41,9 @@ class _Phase(NamedTuple):
     first_input: int
     taps: range
     outputs: Size
+
+
+_Axes: TypeAlias = tuple[tuple[_Phase, ...], ...]  # Each axis's phases, in the order of their first outputs.
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,16 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     require(0 not in w.shape, "the filters are empty")
     require(sizes.is_static(op.window.before + op.window.after), "the padding is symbolic")
     require(math.prod(op.window.strides) <= _MOST_PHASES, "the strides are too long")
-    axes = [_phases(op.window, axis, length) for axis, length in enumerate(layer.output.shape[2:])]
-    families, reading = _families(axes), _reading(op.window, axes, x.shape[2:])
+    axes = tuple(_phases(op.window, axis, length) for axis, length in enumerate(layer.output.shape[2:]))
+    reading = _reading(op.window, axes, x.shape[2:])
+    is_depthwise = op.groups > 1 and w.shape[:2] == (op.groups, 1)
+    yield from (_depthwise_offers if is_depthwise else _product_offers)(layer, op, axes, reading, target)
+
+
+def _product_offers(
+    layer: Layer, op: ops.ConvTranspose, axes: _Axes, reading: ops.Window, target: Target
+) -> Iterator[Offer]:
+    (x, w), families = layer.inputs, _families(axes)
     problems = [_problem(layer, op.groups, family, target) for family in families]
     packing = 0 if w.data is not None else target.estimate(w.type.elements) / 2
     cycles = sum(single_core_cycles(each, target.cpu) for each in problems) + padding_cycles(x, reading, target)
@@ -80,20 +94,35 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
         yield Offer(schedule, cycles + packing, partial(operands, chosen), CHANNEL_VECTORS)
 
 
-def _phases(window: ops.Window, axis: int, length: Size) -> list[_Phase]:
+def _depthwise_offers(
+    layer: Layer, op: ops.ConvTranspose, axes: _Axes, reading: ops.Window, target: Target
+) -> Iterator[Offer]:
+    x, w = layer.inputs
+    schedule = PhasedDepthwise(op.window, reading, axes, layer.epilogue)
+    cycles = sums.cycles(layer, target, op.groups, schedule.terms) + padding_cycles(x, reading, target)
+
+    def operands(builder: ops.Builder) -> list[Operand]:
+        taps = builder.transpose(builder.reshape(w, (op.groups, *op.window.size)), (*range(1, x.rank - 1), 0))
+        image = window_operand(builder, x, reading).value
+        return [Operand(image, CHANNEL_VECTORS), Operand(taps, ROW_MAJOR), *layer.extra_operands(1)]
+
+    yield Offer(schedule, cycles, operands, CHANNEL_VECTORS)
+
+
+def _phases(window: ops.Window, axis: int, length: Size) -> tuple[_Phase, ...]:
     size, stride, dilation = window.size[axis], window.strides[axis], window.dilations[axis]
     before, period = sizes.static(window.before)[axis], stride // math.gcd(stride, dilation)
     # The last tap comes first, so that inputs are read forwards.
     taps_at = {(tap * dilation - before) % stride: range(tap, size, period)[::-1] for tap in range(min(size, period))}
     phases = []
     for first in range(min(stride, sizes.bounds(length)[1])):
-        taps = taps_at.get(first, range(0))
+        taps = taps_at.get(first, range(0, 0, -period))
         first_input = (first + before - taps[0] * dilation) // stride if taps else 0
         phases.append(_Phase(first, first_input, taps, sizes.ceildiv(length - first, stride)))
-    return phases
+    return tuple(phases)
 
 
-def _families(axes: Sequence[Sequence[_Phase]]) -> tuple[_Family, ...]:
+def _families(axes: _Axes) -> tuple[_Family, ...]:
     members: dict[tuple[Shape, tuple[int, ...] | None], list[tuple[_Phase, ...]]] = {}
     for phase in itertools.product(*axes):
         taps = tuple(len(each.taps) for each in phase)
@@ -102,7 +131,7 @@ def _families(axes: Sequence[Sequence[_Phase]]) -> tuple[_Family, ...]:
     return tuple(sorted(families, key=lambda family: -family.tap_count))  # Short tiles last even out the threads.
 
 
-def _reading(window: ops.Window, axes: Sequence[Sequence[_Phase]], image: Shape) -> ops.Window:
+def _reading(window: ops.Window, axes: _Axes, image: Shape) -> ops.Window:
     """How far apart a phase's inputs lie, and how far the phases read beyond the image. Its size says nothing."""
     spacings = tuple(d // math.gcd(s, d) for s, d in zip(window.strides, window.dilations, strict=True))
     before, after = [], []
@@ -195,6 +224,50 @@ class PhasedConv(Schedule):
         steps = (1, *self.op.window.strides, 1)
         strides = tuple(stride * step for stride, step in zip(tensor.layout.strides, steps, strict=True))
         return tensor.viewed(Layout(tensor.dtype, (tensor.shape[0], *outputs, tensor.shape[-1]), strides))
+
+
+@dataclass(frozen=True)
+class PhasedDepthwise(Schedule):
+    window: ops.Window
+    reading: ops.Window
+    axes: _Axes
+    epilogue: Formula | None
+
+    @property
+    def terms(self) -> int:
+        """How many taps an output meets on average."""
+        return -(-self.window.taps // math.prod(self.window.strides))
+
+    def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
+        x, w, *extras = inputs
+        results = Destination.of(output, self.epilogue, extras).innermost(1)
+        lanes = sums.lanes_for(kernel.target, F32, output.shape[1])
+        cycles = sums.vector_cycles(kernel.cpu, F32, lanes, self.terms)
+        for (image, *position), spans in tiling.rows(kernel, results.output.shape, lanes, cycles):
+            first_inputs, first_taps, counts = zip(
+                *(self._reach(axis, at) for axis, at in enumerate(position)), strict=True
+            )
+            pixels, taps = x.innermost(1).at(image).starting_at(*first_inputs), w.starting_at(*first_taps)
+            for span in spans:
+                total = sums.zeros(F32, lanes)
+                for index in tiling.indices(counts):
+                    seen = pixels.at(*(i * spacing for i, spacing in zip(index, self.reading.dilations, strict=True)))
+                    weights = taps.at(*(i * phases[0].taps.step for i, phases in zip(index, self.axes, strict=True)))
+                    total.value = lang.fma(seen.load(*span), weights.load(*span), total.value)
+                results.at(image, *position).store(span.start, total.value, span.inside)
+
+    def _reach(self, axis: int, output: Expr) -> tuple[Expr, Expr, Expr]:
+        """The first input and tap that this output meets along one axis, and how many it meets."""
+        phases, stride, (margin,) = (
+            self.axes[axis],
+            self.window.strides[axis],
+            sizes.static([self.reading.before[axis]]),
+        )
+        return (
+            output // stride + _looked_up([each.first_input + margin for each in phases], output % stride),
+            _looked_up([each.taps.start for each in phases], output % stride),
+            _looked_up([len(each.taps) for each in phases], output % stride),
+        )
 
 
 def _looked_up(numbers: Sequence[int], index: Expr) -> Expr:
