@@ -1,5 +1,6 @@
 """`conrod tune`, and `conrod tuning` for the database that it fills."""
 
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Optional
@@ -17,6 +18,8 @@ Tuning = Annotated[
     Optional[Path], typer.Option("--tuning", metavar="FILE", help="The tuning database, in place of the default one.")
 ]
 File = Annotated[Path, typer.Argument(metavar="FILE", show_default=False)]
+
+_LONGEST_WINNER = 240  # JSON has all of it.
 
 database_app = typer.Typer(help="Export or merge tuning results.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -102,5 +105,5 @@ def _show(result: "Report", path: Path) -> None:
 
 def _row(layer: "LayerResult") -> list[str]:
     times = ("-" if each is None else output.milliseconds(each) for each in (layer.default_seconds, layer.best_seconds))
-    winner = "the default" if layer.winner == layer.default else layer.winner
+    winner = "the default" if layer.winner == layer.default else textwrap.shorten(layer.winner, _LONGEST_WINNER)
     return [layer.summary, str(layer.occurrences), f"{layer.tried} of {layer.offered}", *times, winner]

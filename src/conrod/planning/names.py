@@ -39,6 +39,8 @@ def _describe(part: object) -> str:
     """Like `repr`, without the parts of a schedule that only repeat the problem."""
     if isinstance(part, tuple):
         return f"({', '.join(map(_describe, part))})"
+    if isinstance(part, frozenset):  # Its own order may differ from one process to the next.
+        return f"{{{', '.join(sorted(map(_describe, part)))}}}"
     if isinstance(part, _ATOMS) or not dataclasses.is_dataclass(part):
         return repr(part)
     fields = ((field.name, getattr(part, field.name)) for field in dataclasses.fields(part))

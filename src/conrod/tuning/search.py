@@ -29,7 +29,8 @@ _BATCH = 12  # Candidates in one visit.
 _RETRIALS = 2  # The best of earlier searches, which may have ended before they could confirm them.
 _GRACE_SECONDS = 1.0  # For timing what has been compiled already.
 _RACE_SHARE, _LONGEST_RACE_SECONDS = 0.1, 30.0
-_FEWEST_PAIRS, _MOST_PAIRS = 5, 400
+_FEWEST_PAIRS, _MOST_PAIRS = 6, 400
+_QUICK_SECONDS = 0.02  # So quick a model may stay in the caches, and runs once to get them back from its rival.
 
 _log = logging.getLogger("conrod")
 
@@ -124,8 +125,10 @@ class _Search:
         untuned = self._program({}, self._kernels)
         planning = self._watch.now() - began - self._kernels.seconds
         running = min(self._watch.model(untuned, self._inputs) for _ in range(2))
-        racing = min(_RACE_SHARE * (self._deadline - self._started), _LONGEST_RACE_SECONDS, 2 * _MOST_PAIRS * running)
-        reserve = planning + max(racing, (2 * _FEWEST_PAIRS + 1) * running)
+        runs = 2 if running < _QUICK_SECONDS else 1
+        pair = 2 * runs * running
+        racing = min(_RACE_SHARE * (self._deadline - self._started), _LONGEST_RACE_SECONDS, _MOST_PAIRS * pair)
+        reserve = planning + running + max(racing, _FEWEST_PAIRS * pair)
 
         def end() -> float:
             """It leaves the time to plan the tuned model, to write the winners' kernels, and to race."""
@@ -136,7 +139,7 @@ class _Search:
             return None
         while self._watch.now() < end() and (unfinished := [each for each in self._standings if each.waiting]):
             self._visit(max(unfinished, key=lambda standing: standing.promise), end())
-        return self._race(untuned)
+        return self._race(untuned, runs)
 
     def _visit(self, standing: _Standing, end: float) -> None:
         site, found = standing.site, dict[str, Finding]()
@@ -203,7 +206,7 @@ class _Search:
     def _changed(self) -> list[_Standing]:
         return [standing for standing in self._standings if standing.holder != standing.site.default]
 
-    def _race(self, untuned: Program) -> RaceResult | None:
+    def _race(self, untuned: Program, runs: int) -> RaceResult | None:
         """Layers that are each faster alone may yet hinder each other, through the caches."""
         if not (changed := self._changed()):
             return None
@@ -211,8 +214,12 @@ class _Search:
         # These include winners at layers that were no sites, as an offer that has since lost then covered them.
         winners = self._database.winners(self._machine) | {each.site.problem: each.holder for each in changed}
         tuned = self._program(winners, BorrowingLibrary(self._kernels))
-        timers = [partial(self._watch.model, program, self._inputs) for program in (tuned, untuned)]
-        timers[0]()  # A first run pays for page faults.
+        self._watch.model(tuned, self._inputs)  # A first run pays for page faults.
+
+        def last_of_runs(program: Program) -> float:
+            return [self._watch.model(program, self._inputs) for _ in range(runs)].pop()
+
+        timers = [partial(last_of_runs, program) for program in (tuned, untuned)]
         pairs, end = Pairs([], []), min(self._deadline, self._watch.now() + _LONGEST_RACE_SECONDS)
         while len(pairs.first) < _FEWEST_PAIRS or (len(pairs.first) < _MOST_PAIRS and self._watch.now() < end):
             self._report("Racing the tuned model against the untuned")
