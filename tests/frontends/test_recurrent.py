@@ -114,6 +114,14 @@ def test_other_types(dtype, tolerance):
         np.testing.assert_allclose(actual, expected, atol=tolerance)
 
 
+@pytest.mark.parametrize(("steps", "batch"), [(0, 2), (3, 0)])
+def test_without_steps_the_states_stay_and_an_empty_batch_has_none(steps, batch):
+    model = layer("LSTM", "bhc")
+    feeds = inputs(model, steps, batch)
+    expected = [np.zeros((steps, 1, batch, UNITS), np.float32), feeds["h"], feeds["c"]]
+    assert_agree(conrod.compile(model.SerializeToString()).run(feeds), expected)
+
+
 @pytest.mark.parametrize("length", [-1, 5])
 def test_a_length_out_of_range_is_an_error(length):
     model = layer("GRU", "l")
