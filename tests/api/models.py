@@ -23,7 +23,8 @@ def dense(rows="rows", *, width=WIDTH, seed=1):
     text = (
         f"dense (float[{rows}, {width}] x) => (float[{rows}, {width}] y) {{ product = MatMul(x, w) y = Relu(product) }}"
     )
-    return parse(text, w=w), lambda x: np.maximum(x.astype(np.float64) @ w, 0)
+    # Not `@`: a product in OpenBLAS never ends if another thread forks meanwhile.
+    return parse(text, w=w), lambda x: np.maximum(np.einsum("ik,kj->ij", x, w, dtype=np.float64), 0)
 
 
 def pair(shape="batch, length"):
