@@ -64,6 +64,9 @@ class Block(Schedule):
             added = output.layout.rank - tensor.layout.rank
             origin: dict[int | None, Index] = dict(zip(self.outer_axes, outer, strict=True))
             origin[self.banded_axis] = part.start + band * part.step
+            # A symbolic size may turn out to be 1, and then every tile reads index 0.
+            is_free = (axis in origin and not isinstance(size, int) for axis, size in enumerate(tensor.shape, added))
+            tensor = tensor.broadcast_to(tuple(2 if free else n for free, n in zip(is_free, tensor.shape, strict=True)))
             first = tensor.starting_at(*(origin.get(axis + added, 0) for axis in range(tensor.layout.rank)))
             return first.viewed(Layout(tensor.dtype, part.shape, tensor.layout.strides))
 
