@@ -7,6 +7,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -14,7 +15,7 @@ import onnx.parser
 import pytest
 
 from conrod.errors import ConrodError, DeviceError, InputError, ModelError, UnsupportedError
-from conrod.inspect.bench import ENGINES, EngineProcess, Sampling, Workload, race
+from conrod.inspect.bench import ENGINES, EngineProcess, Sampling, Workload, race, worker
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("onnxruntime"), reason="needs onnxruntime")
 
@@ -56,6 +57,49 @@ def test_each_engine_runs_the_model(engine, workload):
     assert list(outputs) == ["y", "z"]
     assert np.array_equal(outputs["y"], np.maximum(X, 0))
     assert np.array_equal(outputs["z"], 2 * X)
+
+
+def test_mnn_converts_once_and_never_imports_its_reporting_tools(workload, tmp_path):
+    if not importlib.util.find_spec("MNN"):
+        pytest.skip("needs MNN")
+    workload = replace(workload, conversions=tmp_path)
+    with EngineProcess("mnn", workload, environment={"PYTHONPROFILEIMPORTTIME": "1"}) as process:
+        log = (process._folder / "log").read_text()
+    assert "MNN.expr" in log
+    assert "MNN.tools" not in log
+    (converted,) = tmp_path.glob("*.mnn")
+    first = converted.stat().st_ino
+    EngineProcess("mnn", workload).close()
+    assert converted.stat().st_ino == first
+
+    onnx.save(onnx.parser.parse_model(MODEL.replace("Relu", "Neg")), workload.model)
+    with EngineProcess("mnn", workload) as process:
+        assert np.array_equal(process.outputs()["y"], -X)
+    workload.model.write_text("not a model")
+    with pytest.raises(ConrodError, match=r"mnn cannot convert model\.onnx"):
+        EngineProcess("mnn", workload)
+
+
+def test_a_run_of_many_calls_counts_as_their_mean(monkeypatch):
+    calls = []
+    session = worker._Session()
+    session._engine, session._inputs = worker._Loaded("", [], calls.append), {}
+    monkeypatch.setattr(worker, "time", SimpleNamespace(perf_counter=lambda: 3 * len(calls)))
+    assert session.time_runs(runs=2, seconds=0, calls=50) == [3, 3]
+    assert len(calls) == 100
+
+
+@pytest.mark.parametrize(("engine", "expected"), [("conrod", "found.db"), ("conrod-untuned", False)])
+def test_only_the_tuned_entrant_gets_the_database(engine, expected, monkeypatch):
+    seen = []
+
+    def record(model, *, threads, shapes, tuning):
+        seen.append(tuning)
+        return SimpleNamespace(outputs=[], run=None)
+
+    monkeypatch.setattr("conrod.compile", record)
+    ENGINES[engine].load(worker._Setup("model.onnx", 1, {}, fix_shapes=False, tuning="found.db"))
+    assert seen == [expected]
 
 
 def test_later_runs_use_fed_inputs(workload):
@@ -153,7 +197,11 @@ class ScriptedProcess(contextlib.AbstractContextManager):
     def __exit__(self, *exception):
         pass
 
+    def time_once(self):
+        return self.seconds
+
     def sample(self, sampling):
+        assert (sampling.warmup_runs, sampling.burst_runs) == (0, 1), "a slow model's sample is one run"
         self.log.append(self.engine)
         return [self.seconds, 100, self.seconds]
 

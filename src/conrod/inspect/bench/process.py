@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from conrod import errors, system
 from conrod.inspect.bench import worker
+from conrod.inspect.bench.conversion import convert_for_mnn
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Workload:
     inputs: Mapping[str, NDArray[Any]]
     threads: int
     fix_shapes: bool = False  # Compile Conrod for exactly these input shapes, as OpenVINO always is.
+    tuning: Path | bool = True  # As for `conrod.compile`.
+    conversions: Path | None = None  # A folder that keeps the model in other engines' formats, by its file's name.
 
     def __post_init__(self) -> None:
         if not os.path.isfile(self.model):
@@ -45,6 +48,14 @@ class Sampling:
     warmup_seconds: float = 0.03
     burst_runs: int = 5
     burst_seconds: float = 0.1
+    calls: int = 1  # In each timed run, which counts as their mean. Many hide the cost of reading the clock.
+
+    @classmethod
+    def suited_to(cls, run_seconds: float) -> Self:
+        """Fewer runs for a slow model: waking threads and refilling caches is nothing beside one of them."""
+        if run_seconds >= 0.25:
+            return cls(warmup_runs=0, warmup_seconds=0, burst_runs=1, burst_seconds=0)
+        return cls(warmup_runs=1, burst_runs=3) if run_seconds >= 0.05 else cls()
 
 
 def require_engine(name: str) -> None:
@@ -68,15 +79,19 @@ class EngineProcess:
         with contextlib.ExitStack() as cleanup:
             self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="conrod-bench-")))
             files = self._write(workload.inputs)
+            model = Path(workload.model)
+            if engine == "mnn":
+                model = convert_for_mnn(model, workload.conversions or self._folder)
             began = time.perf_counter()
             self._child = self._spawn(environment or {})
             cleanup.callback(self._kill)
             self.version: str = self._request(
                 "start",
                 engine=engine,
-                model=os.fspath(workload.model),
+                model=os.fspath(model),
                 threads=workload.threads,
                 fix_shapes=workload.fix_shapes,
+                tuning=workload.tuning if isinstance(workload.tuning, bool) else os.fspath(workload.tuning),
                 files=files,
             )
             self.startup_seconds = time.perf_counter() - began
@@ -154,7 +169,7 @@ class EngineProcess:
         reply = json.loads(line)
         if "error" not in reply:
             return reply["result"]
-        if self.engine == "conrod" and hasattr(errors, reply["error"]):
+        if worker.ENGINES[self.engine].module == "conrod" and hasattr(errors, reply["error"]):
             raise getattr(errors, reply["error"])(reply["message"])
         raise errors.ConrodError(f"{self.engine} failed with {reply['error']}: {reply['message'].strip()}")
 

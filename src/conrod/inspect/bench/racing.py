@@ -83,13 +83,14 @@ def race(
                 first_startup_seconds = first.startup_seconds
             entrants.append(_Entrant(cleanup.enter_context(EngineProcess(engine, workload)), first_startup_seconds))
         ours, *peers = entrants
+        sampling = sampling or Sampling.suited_to(min(entrant.process.time_once() for entrant in entrants))
 
         # The subject runs between its peers, close in time to each. Reversing the order cancels steady drift.
         order = [*peers[::2], ours, *peers[1::2]]
         for _ in range(pairs):
             announce("Timing")
             for entrant in order:
-                entrant.bursts.append(entrant.process.sample(sampling or Sampling()))
+                entrant.bursts.append(entrant.process.sample(sampling))
             order.reverse()
 
         result = ours.result()  # Peak memory is read before outputs are copied out.
@@ -126,5 +127,6 @@ class _Entrant:
 def _errors(ours: Mapping[str, NDArray[Any]], theirs: Mapping[str, NDArray[Any]]) -> dict[str, float]:
     if len(ours) != len(theirs):
         return dict.fromkeys(ours, math.inf)
-    # Outputs pair up by position, since OpenVINO may know one by another of its names.
-    return {name: relative_error(ours[name], other) for name, other in zip(ours, theirs.values(), strict=True)}
+    if ours.keys() != theirs.keys():  # OpenVINO may know an output by another of its names, but keeps their order.
+        theirs = dict(zip(ours, theirs.values(), strict=True))
+    return {name: relative_error(ours[name], theirs[name]) for name in ours}

@@ -5,11 +5,13 @@ owe nothing to Conrod. Each line of stdin is a JSON request that names a method 
 of stdout.
 """
 
+import functools
+import itertools
 import json
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,106 +21,153 @@ Arrays = Mapping[str, NDArray[Any]]
 Shapes = Mapping[str, tuple[int, ...]]
 
 
+class _Setup(NamedTuple):
+    model: str
+    threads: int
+    shapes: Shapes
+    fix_shapes: bool
+    tuning: str | bool
+
+
 class _Loaded(NamedTuple):
     version: str
     output_names: list[str]
-    run: Callable[[Arrays], list[Any]]
+    run: Callable[[Arrays], Any]  # What is timed, and so as near to the engine's own call as can be.
+    unpack: Callable[[Any], Iterable[Any]] = list  # The outputs in what `run` returns.
     host_ops: Callable[[], list[str]] = list
 
 
-def _load_conrod(model: str, threads: int, shapes: Shapes, fix_shapes: bool) -> _Loaded:
+def _load_conrod(setup: _Setup) -> _Loaded:
     import conrod
 
-    compiled = conrod.compile(model, threads=threads, shapes=shapes if fix_shapes else None)
+    shapes = setup.shapes if setup.fix_shapes else None
+    compiled = conrod.compile(setup.model, threads=setup.threads, shapes=shapes, tuning=setup.tuning)
     return _Loaded(
         getattr(conrod, "__version__", ""),
         [output.name for output in compiled.outputs],
-        lambda inputs: list(compiled.run(inputs).values()),
+        compiled.run,
+        dict.values,
         lambda: [str(operator) for operator in compiled.info.host_ops],
     )
 
 
-def _load_onnxruntime(model: str, threads: int, shapes: Shapes, fix_shapes: bool) -> _Loaded:
+def _load_untuned_conrod(setup: _Setup) -> _Loaded:
+    return _load_conrod(setup._replace(tuning=False))
+
+
+def _load_onnxruntime(setup: _Setup) -> _Loaded:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = setup.threads
     options.add_session_config_entry("session.set_denormal_as_zero", "1")  # As Conrod does.
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(setup.model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return _Loaded(onnxruntime.__version__, names, lambda inputs: session.run(names, inputs))
+    return _Loaded(onnxruntime.__version__, names, functools.partial(session.run, names))
 
 
-def _load_openvino(model: str, threads: int, shapes: Shapes, fix_shapes: bool) -> _Loaded:
+def _load_openvino(setup: _Setup) -> _Loaded:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Makes importing it fail, if installed.
     import openvino
 
     core = openvino.Core()
-    graph = core.read_model(model)
+    graph = core.read_model(setup.model)
     if graph.is_dynamic():
-        graph.reshape({name: openvino.PartialShape(list(shape)) for name, shape in shapes.items()})
+        graph.reshape({name: openvino.PartialShape(list(shape)) for name, shape in setup.shapes.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",  # The default is bfloat16 where the processor has it.
-        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_NUM_THREADS": setup.threads,
         "CPU_DENORMALS_OPTIMIZATION": True,
     }
     compiled = core.compile_model(graph, "CPU", settings)
-    if compiled.get_property("INFERENCE_NUM_THREADS") < threads:  # The hint stops at one thread a core.
+    if compiled.get_property("INFERENCE_NUM_THREADS") < setup.threads:  # The hint stops at one thread a core.
         compiled = core.compile_model(graph, "CPU", {**settings, "ENABLE_HYPER_THREADING": True})
     request = compiled.create_infer_request()
     return _Loaded(
         openvino.__version__.partition("-")[0],
         [output.any_name for output in compiled.outputs],
-        lambda inputs: list(request.infer(inputs, share_inputs=True, share_outputs=True).values()),
+        functools.partial(request.infer, share_inputs=True, share_outputs=True),
+        lambda results: results.values(),
     )
+
+
+def _load_mnn(setup: _Setup) -> _Loaded:
+    sys.modules["MNN.tools"] = None  # type: ignore[assignment]  # Importing it installs a package and reports usage.
+    import MNN
+
+    expr = MNN.expr
+    # Backend 0 is the CPU, and precision 1 is float32. Every Winograd size is a candidate by default.
+    runtime = MNN.nn.create_runtime_manager(({"backend": 0, "precision": 1, "numThread": setup.threads},))
+    module = MNN.nn.load_module_from_file(setup.model, [], [], runtime_manager=runtime, shape_mutable=False)
+    info = module.get_info()
+    declared = dict(zip(info["inputNames"], info["inputs"], strict=True))
+
+    def variable(array: NDArray[Any], like: Any) -> Any:
+        if array.dtype.kind != "f":
+            array = array.astype(np.int32)  # MNN has no wider integers, and no booleans.
+        return expr.const(array, array.shape, like.data_format, like.dtype)
+
+    def run(inputs: Arrays) -> list[NDArray[Any]]:
+        results = module.forward([variable(inputs[name], like) for name, like in declared.items()])
+        plain = [expr.convert(result, expr.NCHW) for result in results]
+        return [result.read().copy() for result in plain]  # What `read` returns is freed with its variable.
+
+    return _Loaded(MNN.version(), info["outputNames"], run)
 
 
 class Engine(NamedTuple):
     module: str
     install: str
-    load: Callable[[str, int, Shapes, bool], _Loaded]
+    load: Callable[[_Setup], _Loaded]
 
 
 ENGINES = {
     "conrod": Engine("conrod", "pip install conrod", _load_conrod),
+    "conrod-untuned": Engine("conrod", "pip install conrod", _load_untuned_conrod),
     "onnxruntime": Engine("onnxruntime", "pip install onnxruntime", _load_onnxruntime),
     "openvino": Engine("openvino", "pip install --no-deps openvino", _load_openvino),
+    "mnn": Engine("MNN", "pip install MNN", _load_mnn),
 }
 
 
 class _Session:
     """What the parent may ask for. Arrays travel as `.npy` files, and everything else as JSON."""
 
-    def start(self, engine: str, model: str, threads: int, fix_shapes: bool, files: dict[str, str]) -> str:
+    def start(self, engine: str, files: dict[str, str], **setup: Any) -> str:
         self.feed(files)
         shapes = {name: array.shape for name, array in self._inputs.items()}
-        self._engine = ENGINES[engine].load(model, threads, shapes, fix_shapes)
+        self._engine = ENGINES[engine].load(_Setup(shapes=shapes, **setup))
         self._engine.run(self._inputs)
         return self._engine.version
 
     def feed(self, files: dict[str, str]) -> None:
         self._inputs = {name: np.load(file) for name, file in files.items()}
 
-    def time_runs(self, runs: int, seconds: float) -> list[float]:
+    def time_runs(self, runs: int, seconds: float, calls: int = 1) -> list[float]:
         run, inputs = self._engine.run, self._inputs
         times: list[float] = []
         deadline = time.perf_counter() + seconds
         while len(times) < runs or time.perf_counter() < deadline:
+            repeats = itertools.repeat(inputs, calls)
             began = time.perf_counter()
-            run(inputs)
-            times.append(time.perf_counter() - began)
+            for each in repeats:
+                run(each)
+            times.append((time.perf_counter() - began) / calls)
         return times
 
-    def sample(self, warmup_runs: int, warmup_seconds: float, burst_runs: int, burst_seconds: float) -> list[float]:
-        self.time_runs(warmup_runs, warmup_seconds)
-        return self.time_runs(burst_runs, burst_seconds)
+    def sample(
+        self, warmup_runs: int, warmup_seconds: float, burst_runs: int, burst_seconds: float, calls: int
+    ) -> list[float]:
+        self.time_runs(warmup_runs, warmup_seconds, calls)
+        return self.time_runs(burst_runs, burst_seconds, calls)
 
     def save_outputs(self, folder: str) -> dict[str, str]:
         files = {name: os.path.join(folder, f"output{i}.npy") for i, name in enumerate(self._engine.output_names)}
-        for file, output in zip(files.values(), self._engine.run(self._inputs), strict=True):
+        outputs = self._engine.unpack(self._engine.run(self._inputs))
+        for file, output in zip(files.values(), outputs, strict=True):
             np.save(file, storable(output), allow_pickle=False)
         return files
 
