@@ -7,12 +7,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import rich.progress
 from rich.console import Console
 
-from benchmarks import models, self_race, shapes, speed, startup
+from benchmarks import attention_memory, calls, models, self_race, shapes, speed, startup
 from benchmarks.settings import Settings
 from conrod import system
 from conrod.errors import ConrodError
@@ -22,36 +23,44 @@ SECTIONS: dict[str, Callable[[Settings, Progress], Any]] = {
     "speed": speed.measure,
     "startup": startup.measure,
     "shapes": shapes.measure,
+    "calls": calls.measure,
+    "attention-memory": attention_memory.measure,
     "self-race": self_race.measure,
 }
-_OWN_MODELS = {"startup": [startup.MODEL], "shapes": [shapes.MODEL]}  # These sections ignore --models.
+# These sections ignore --models.
+_OWN_MODELS = {"startup": [startup.MODEL], "shapes": [shapes.MODEL], "calls": [], "attention-memory": []}
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run the benchmark set.")
 
-    def add_list(flag: str, choices: Collection[str], default: str) -> None:
+    def add_list(flag: str, choices: Collection[str], default: str | None, usual: str = "") -> None:
         def split(text: str) -> tuple[str, ...]:
             if unknown := [name for name in text.split(",") if name not in choices]:
                 raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
             return tuple(text.split(","))
 
-        parser.add_argument(flag, type=split, default=default, help=f"any of {','.join(choices)} (default: {default})")
+        explanation = f"any of {','.join(choices)} (default: {default or usual})"
+        parser.add_argument(flag, type=split, default=default, help=explanation)
 
-    add_list("--models", models.NAMES, ",".join(models.NAMES))
-    add_list("--sections", SECTIONS, "speed,startup,shapes")
-    add_list("--against", ENGINES, "onnxruntime,openvino")
+    sets = ",".join(models.SETS)
+    parser.add_argument("--models", type=models.named, default="first", help=f"models, or {sets} (default: first)")
+    add_list("--sections", SECTIONS, "speed,startup,shapes,calls,attention-memory")
+    add_list("--against", ENGINES, None, usual="onnxruntime,openvino, and mnn for convolutional networks")
     parser.add_argument("--subject", choices=ENGINES, default="conrod", help="the engine to measure")
     parser.add_argument("--exporter", choices=models.EXPORTERS, default="default", help="legacy is TorchScript's")
     parser.add_argument("--threads", type=int, default=2, help="for every engine (default: 2)")
     parser.add_argument("--pairs", type=int, default=MIN_PAIRS, help=f"behind each ratio (at least {MIN_PAIRS})")
     parser.add_argument("--fix-shapes", action="store_true", help="compile Conrod for MiniLM's one input shape")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    parser.add_argument("--tuning", type=Path, help="a database for Conrod; race it --against conrod-untuned")
+    parser.add_argument("--json", action="store_true", help="print JSON, and the tables on standard error")
     options = parser.parse_args(arguments)
     if options.pairs < MIN_PAIRS:
         parser.error(f"--pairs must be at least {MIN_PAIRS}")
     if options.threads < 1:
         parser.error("--threads must be at least 1")
+    if options.tuning and not options.tuning.is_file():
+        parser.error(f"there is no tuning database {options.tuning}")
     return options
 
 
@@ -79,6 +88,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         threads=options.threads,
         pairs=options.pairs,
         fix_shapes=options.fix_shapes,
+        tuning=options.tuning,
     )
     needed = {name for section in options.sections for name in _OWN_MODELS.get(section, settings.models)}
     try:
@@ -87,7 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Building failed. It needs the model hub and benchmarks/requirements.txt.", file=sys.stderr)
         return 1
 
-    console = Console(markup=False, highlight=False, quiet=options.json, width=None if sys.stdout.isatty() else 120)
+    console = Console(markup=False, highlight=False, stderr=options.json, width=None if sys.stdout.isatty() else 120)
     processor = system.processor().model_name
     console.print(f"{processor}, {settings.threads} threads, {settings.pairs} pairs, {settings.exporter} exporter\n")
     results: dict[str, dict[str, Any]] = {}
@@ -102,7 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             results[section] = asdict(result)
             console.print(result.render())
     if options.json:
-        print(json.dumps({"processor": processor, "settings": asdict(settings), **results}, indent=2))
+        print(json.dumps({"processor": processor, "settings": asdict(settings), **results}, indent=2, default=str))
     return int(any(result.get("failures") for result in results.values()))
 
 

@@ -5,10 +5,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
-from benchmarks import samples, tables
+from benchmarks import samples, small_models, tables
 from benchmarks.models import MINILM_FILE, MINILM_REPOSITORY
 from benchmarks.settings import REFERENCE, TOLERANCE
 from conrod import system
@@ -19,23 +18,19 @@ from conrod.inspect.bench import Race, Workload, race
 def fetch_minilm() -> tuple[Path, samples.Inputs]:
     from huggingface_hub import hf_hub_download
 
-    token_ids = np.random.default_rng(0).integers(1000, 30000, size=(1, 128))  # Ordinary words of its vocabulary.
-    inputs = {
-        "input_ids": token_ids,
-        "attention_mask": np.ones_like(token_ids),
-        "token_type_ids": np.zeros_like(token_ids),
-    }
+    inputs = samples.token_ids(1, 128)
+    inputs["token_type_ids"] = np.zeros_like(inputs["input_ids"])
     return Path(hf_hub_download(MINILM_REPOSITORY, MINILM_FILE)), inputs
 
 
 def build_small_model(folder: Path) -> tuple[Path, samples.Inputs]:
     """Six convolutions with random weights, and a global average."""
     rng = np.random.default_rng(0)
-    nodes, weights = [], []
+    nodes, weights = [], {}
     value, channels = "image", 3
     for layer, width in enumerate([32, 32, 64, 64, 128, 128]):
         kernel = rng.standard_normal((width, channels, 3, 3)) * np.sqrt(2 / (9 * channels))
-        weights.append(numpy_helper.from_array(kernel.astype(np.float32), f"weight{layer}"))
+        weights[f"weight{layer}"] = kernel.astype(np.float32)
         stride = 1 if width == channels else 2
         nodes += [
             helper.make_node("Conv", [value, f"weight{layer}"], [f"conv{layer}"], pads=[1] * 4, strides=[stride] * 2),
@@ -43,17 +38,8 @@ def build_small_model(folder: Path) -> tuple[Path, samples.Inputs]:
         ]
         value, channels = f"relu{layer}", width
     nodes.append(helper.make_node("GlobalAveragePool", [value], ["features"]))
-    image = samples.images()
-    graph = helper.make_graph(
-        nodes,
-        "small",
-        [helper.make_tensor_value_info("image", TensorProto.FLOAT, image.shape)],
-        [helper.make_tensor_value_info("features", TensorProto.FLOAT, (1, channels, 1, 1))],
-        weights,
-    )
-    path = folder / "small.onnx"
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
-    return path, {"image": image}
+    inputs = {"image": samples.images()}
+    return small_models.save(folder / "small.onnx", nodes, weights, inputs, (1, channels, 1, 1)), inputs
 
 
 def choose_model(folder: Path) -> tuple[Path, samples.Inputs]:

@@ -13,7 +13,19 @@ import numpy as np
 
 from benchmarks import samples
 
-NAMES = ("resnet18", "resnet50", "mobilenetv2", "minilm", "distilbert", "vit", "distilgpt2")
+FIRST_SET = ("resnet18", "resnet50", "mobilenetv2", "minilm", "distilbert", "vit", "distilgpt2")
+SECOND_SET = ("swin", "segformer", "whisper", "t5", "gru")
+CONVOLUTIONAL = ("resnet18", "resnet50", "mobilenetv2")
+
+# A variant is a model exported for more input. Its name is the model's, a hyphen, and one of these.
+_EXTENTS = {"": samples.Extent(), "batch16": samples.Extent(batch=16), "tokens512": samples.Extent(tokens=512)}
+SETS = {
+    "first": FIRST_SET,
+    "second": SECOND_SET,
+    "batch16": tuple(f"{name}-batch16" for name in FIRST_SET),
+    "tokens512": tuple(f"{name}-tokens512" for name in ("minilm", "distilbert", "distilgpt2")),
+}
+NAMES = tuple(name for names in SETS.values() for name in names)
 EXPORTERS = ("default", "legacy")
 FOLDER = Path(__file__).parent / "models"
 
@@ -27,9 +39,17 @@ class BenchmarkModel:
     exporter: str = "default"
 
     @property
+    def network(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
+    def extent(self) -> samples.Extent:
+        return _EXTENTS[self.name.partition("-")[2]]
+
+    @property
     def is_published(self) -> bool:
-        """Whether the ONNX file is used as its publisher made it, whatever the exporter."""
-        return self.name == "minilm"
+        """Whether the ONNX file comes from its publisher, whatever the exporter."""
+        return self.network == "minilm"
 
     @property
     def path(self) -> Path:
@@ -45,6 +65,14 @@ class BenchmarkModel:
         return self.path.exists() and self.inputs_path.exists()
 
 
+def named(text: str) -> tuple[str, ...]:
+    """The models in a comma-separated list of models and sets. It is an argument type for `argparse`."""
+    names = [name for word in text.split(",") for name in SETS.get(word, [word])]
+    if unknown := [name for name in names if name not in NAMES]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join([*SETS, *NAMES])}")
+    return tuple(dict.fromkeys(names))
+
+
 def build_missing(names: Sequence[str], exporter: str) -> None:
     """Build in another process, so that PyTorch's threads and memory are gone before anything is timed."""
     missing = [name for name in names if not BenchmarkModel(name, exporter).is_built]
@@ -58,36 +86,47 @@ def build(model: BenchmarkModel) -> None:
     # Files move into place only when whole, so an interrupted build is not mistaken for a model.
     with tempfile.TemporaryDirectory(dir=FOLDER) as staging:
         staged = Path(staging, model.path.name)
-        inputs = _copy_minilm(staged) if model.is_published else _export(model, staged)
+        inputs = _copy_minilm(model, staged) if model.is_published else _export(model, staged)
         np.savez(model.inputs_path, allow_pickle=False, **inputs)
         staged.replace(model.path)
 
 
-def _copy_minilm(path: Path) -> samples.Inputs:
+def _copy_minilm(model: BenchmarkModel, path: Path) -> samples.Inputs:
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download(MINILM_REPOSITORY, MINILM_FILE), path)
-    inputs = samples.text(MINILM_REPOSITORY, tokens=128)
+    inputs = samples.text(MINILM_REPOSITORY, model.extent)
+    if model.name != model.network:
+        _fix_input_shapes(path, inputs["input_ids"].shape)
     return {**inputs, "token_type_ids": np.zeros_like(inputs["input_ids"])}
+
+
+def _fix_input_shapes(path: Path, shape: tuple[int, ...]) -> None:
+    """Make the model static, as the exported variants are."""
+    import onnx
+
+    proto = onnx.load(path)
+    for value in proto.graph.input:
+        for dimension, size in zip(value.type.tensor_type.shape.dim, shape, strict=True):
+            dimension.dim_value = size
+    onnx.save(proto, path)
 
 
 def _export(model: BenchmarkModel, path: Path) -> samples.Inputs:
     from benchmarks import networks  # Imports PyTorch, which only building needs.
 
-    network = networks.BY_NAME[model.name]()
+    network = networks.BY_NAME[model.network](model.extent)
     network.export(path, legacy=model.exporter == "legacy")
     return network.inputs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.models", description="Build the benchmark models.")
-    parser.add_argument("names", nargs="*", metavar="MODEL", help=f"any of {', '.join(NAMES)} (default: all)")
+    parser.add_argument("names", nargs="*", type=named, metavar="MODEL", help="a model or a set (default: first)")
     parser.add_argument("--exporter", choices=EXPORTERS, default="default", help="legacy is the TorchScript exporter")
     parser.add_argument("--force", action="store_true", help="build models that exist again")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in NAMES]:
-        parser.error(f"unknown model {unknown[0]!r}; choose from {', '.join(NAMES)}")
-    for name in options.names or NAMES:
+    for name in [name for names in options.names for name in names] or FIRST_SET:
         model = BenchmarkModel(name, options.exporter)
         if options.force or not model.is_built:
             print(f"Building {model.path.name}", file=sys.stderr)

@@ -4,13 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
+from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
 from benchmarks import samples
+from benchmarks.samples import Extent
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,8 @@ class _PlainTensors(torch.nn.Module):
         return result
 
 
-def _image_classifier(module: torch.nn.Module) -> Network:
-    return Network(module, {"pixel_values": samples.images()})
+def _on_images(module: torch.nn.Module, extent: Extent, size: int = 224) -> Network:
+    return Network(module, {"pixel_values": samples.images(extent.batch, size=size)})
 
 
 # timm's parameter names, and those of the same network in `transformers`. Using timm itself would need torchvision.
@@ -69,26 +72,26 @@ def _transformers_name(name: str) -> str:
     return name
 
 
-def resnet18() -> Network:
+def resnet18(extent: Extent) -> Network:
     config = transformers.ResNetConfig(layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512])
     config.num_labels = 1000
     module = transformers.ResNetForImageClassification(config)
     weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
     module.load_state_dict({_transformers_name(name): tensor for name, tensor in weights.items()})
-    return _image_classifier(module)
+    return _on_images(module, extent)
 
 
-def resnet50() -> Network:
-    return _image_classifier(transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50"))
+def resnet50(extent: Extent) -> Network:
+    return _on_images(transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50"), extent)
 
 
-def mobilenetv2() -> Network:
+def mobilenetv2(extent: Extent) -> Network:
     torch.manual_seed(0)
     config = transformers.MobileNetV2Config()
     config.num_labels = 1000
     module = transformers.MobileNetV2ForImageClassification(config)
     _settle_batch_norms(module)
-    return _image_classifier(module)
+    return _on_images(module, extent)
 
 
 def _settle_batch_norms(module: torch.nn.Module) -> None:
@@ -104,22 +107,75 @@ def _settle_batch_norms(module: torch.nn.Module) -> None:
             module(torch.from_numpy(samples.images(8, seed=seed)))
 
 
-def distilbert() -> Network:
+def distilbert(extent: Extent) -> Network:
     repository = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     module = transformers.DistilBertForSequenceClassification.from_pretrained(repository)
-    return Network(module, samples.text(repository, tokens=128))
+    return Network(module, samples.text(repository, extent))
 
 
-def vit() -> Network:
-    return _image_classifier(transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"))
+def vit(extent: Extent) -> Network:
+    return _on_images(transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"), extent)
 
 
-def distilgpt2() -> Network:
+def distilgpt2(extent: Extent) -> Network:
     repository = "distilbert/distilgpt2"
     module = transformers.GPT2Model.from_pretrained(repository, use_cache=False)
-    return Network(module, samples.text(repository, tokens=64), output="last_hidden_state")
+    return Network(module, samples.text(repository, extent, usual_tokens=64), output="last_hidden_state")
 
 
-BY_NAME: dict[str, Callable[[], Network]] = {
-    make.__name__: make for make in (resnet18, resnet50, mobilenetv2, distilbert, vit, distilgpt2)
+_EAGER = {"attn_implementation": "eager"}  # Swin and T5 export with no other.
+
+
+def _random(make: Callable[[Any], torch.nn.Module], config: transformers.PretrainedConfig) -> torch.nn.Module:
+    """A seeded network. Biases and norms start as zeros and ones, which an engine could drop, so they are moved."""
+    torch.manual_seed(0)
+    module = make(config)
+    with torch.no_grad():
+        for parameter in module.parameters():
+            if parameter.min() == parameter.max():
+                parameter.add_(0.1 * torch.randn_like(parameter))
+    return module
+
+
+def swin(extent: Extent) -> Network:
+    config = transformers.SwinConfig.from_dict({"num_labels": 1000, **_EAGER})  # The defaults are Swin-T.
+    return _on_images(_random(transformers.SwinForImageClassification, config), extent)
+
+
+def segformer(extent: Extent) -> Network:
+    config = transformers.SegformerConfig.from_dict({"num_labels": 150})  # The defaults are B0.
+    module = _random(transformers.SegformerForSemanticSegmentation, config)
+    _settle_batch_norms(module)
+    return _on_images(module, extent, size=256)
+
+
+def whisper(extent: Extent) -> Network:
+    config = transformers.WhisperConfig()  # The defaults are Whisper-tiny.
+    features = samples.signal(extent.batch, config.num_mel_bins, 3000)
+    return Network(_random(WhisperEncoder, config), {"input_features": features}, output="last_hidden_state")
+
+
+def t5(extent: Extent) -> Network:
+    config = transformers.T5Config.from_dict({"use_cache": False, **_EAGER})  # The defaults are T5-small.
+    inputs = samples.token_ids(extent.batch, extent.tokens or 128)
+    return Network(_random(transformers.T5EncoderModel, config), inputs, output="last_hidden_state")
+
+
+class _Recurrent(torch.nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layers = torch.nn.GRU(width, width, num_layers=2)
+
+    def forward(self, sequence: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"states": self.layers(sequence)[0]}
+
+
+def gru(extent: Extent) -> Network:
+    torch.manual_seed(0)
+    return Network(_Recurrent(256), {"sequence": samples.signal(100, extent.batch, 256)}, output="states")
+
+
+BY_NAME: dict[str, Callable[[Extent], Network]] = {
+    make.__name__: make
+    for make in (resnet18, resnet50, mobilenetv2, distilbert, vit, distilgpt2, swin, segformer, whisper, t5, gru)
 }

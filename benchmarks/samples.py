@@ -1,5 +1,6 @@
 """Seeded inputs that resemble what the benchmark models see in use."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,14 @@ SENTENCES = (
 )
 
 
+@dataclass(frozen=True)
+class Extent:
+    """How much input a model is given."""
+
+    batch: int = 1
+    tokens: int | None = None  # In place of a text model's usual length.
+
+
 def images(count: int = 1, *, size: int = 224, seed: int = 0) -> NDArray[np.float32]:
     """Normalised noise with the 1/f spectrum and the correlated colours of photographs."""
     rng = np.random.default_rng(seed)
@@ -31,10 +40,22 @@ def images(count: int = 1, *, size: int = 224, seed: int = 0) -> NDArray[np.floa
     return pixels.clip(-2.1, 2.6).astype(np.float32)  # The range of ImageNet-normalised pixels.
 
 
-def text(repository: str, *, tokens: int, seed: int = 0) -> Inputs:
-    """English prose, cut to `tokens` tokens by the tokenizer of a model on the hub."""
+def signal(*shape: int, seed: int = 0) -> NDArray[np.float32]:
+    """Features of about the size of a normalised spectrogram's."""
+    return 0.5 * np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+
+
+def token_ids(batch: int, tokens: int, *, seed: int = 0) -> Inputs:
+    """Ordinary words of any vocabulary of 30,000 or more, with no padding."""
+    ids = np.random.default_rng(seed).integers(1000, 30000, size=(batch, tokens))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+def text(repository: str, extent: Extent, *, usual_tokens: int = 128, seed: int = 0) -> Inputs:
+    """English prose, cut to length by the tokenizer of a model on the hub."""
     from transformers import AutoTokenizer
 
-    passage = " ".join(np.random.default_rng(seed).choice(SENTENCES, size=tokens))
-    encoded = AutoTokenizer.from_pretrained(repository)([passage], truncation=True, max_length=tokens)
+    rng, tokens = np.random.default_rng(seed), extent.tokens or usual_tokens
+    passages = [" ".join(rng.choice(SENTENCES, size=tokens)) for _ in range(extent.batch)]
+    encoded = AutoTokenizer.from_pretrained(repository)(passages, truncation=True, max_length=tokens)
     return {name: np.array(encoded[name], dtype=np.int64) for name in ("input_ids", "attention_mask")}

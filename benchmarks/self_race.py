@@ -21,7 +21,7 @@ class SelfRace:
             ["model", "ratio (95% interval)", "holds 1"],
             [[name, tables.ratio(r), "yes" if r.low <= 1 <= r.high else "NO"] for name, r in self.ratios.items()],
         )
-        return Group(table, *(f"{name} FAILED: {reason}" for name, reason in self.failures.items()))
+        return Group(table, *tables.failures(self.failures))
 
 
 def measure(settings: Settings, progress: Progress) -> SelfRace:

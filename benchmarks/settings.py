@@ -1,8 +1,10 @@
 """What every section of the benchmark is told."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
-from benchmarks.models import BenchmarkModel
+from benchmarks.models import CONVOLUTIONAL, BenchmarkModel
+from benchmarks.samples import Inputs
 from conrod.inspect.bench import Workload
 from conrod.inspect.inputs import read_inputs
 
@@ -15,11 +17,19 @@ class Settings:
     models: tuple[str, ...]
     exporter: str
     subject: str
-    against: tuple[str, ...]
+    against: tuple[str, ...] | None  # In place of each model's usual peers.
     threads: int
     pairs: int
     fix_shapes: bool
+    tuning: Path | None  # Without a database, Conrod runs untuned.
+
+    def peers(self, name: str) -> tuple[str, ...]:
+        specialists = ["mnn"] if BenchmarkModel(name).network in CONVOLUTIONAL else []
+        return self.against or (REFERENCE, "openvino", *specialists)
 
     def workload(self, name: str) -> Workload:
         model = BenchmarkModel(name, self.exporter)
-        return Workload(model.path, read_inputs(model.inputs_path), self.threads, self.fix_shapes)
+        return self.workload_of(model.path, read_inputs(model.inputs_path))
+
+    def workload_of(self, path: Path, inputs: Inputs) -> Workload:
+        return Workload(path, inputs, self.threads, self.fix_shapes, self.tuning or False, conversions=path.parent)

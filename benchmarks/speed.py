@@ -1,4 +1,4 @@
-"""Latency, agreement and peak memory on each model, against the peers."""
+"""Latency, agreement and peak memory on each model, against the peers and the roofline."""
 
 import statistics
 from dataclasses import dataclass
@@ -6,55 +6,77 @@ from dataclasses import dataclass
 from rich.console import Group, RenderableType
 
 from benchmarks import tables
+from benchmarks.roofline import Gauge, Roof, Work
 from benchmarks.settings import REFERENCE, TOLERANCE, Settings
 from conrod.errors import ConrodError
-from conrod.inspect.bench import Comparison, Progress, Race, race
+from conrod.inspect.bench import Comparison, Progress, Race, Workload, race
 
 
 @dataclass(frozen=True)
 class Speed:
     settings: Settings
     races: dict[str, Race]
-    geometric_mean: float | None  # Of the ratios against each model's faster peer.
+    roof: Roof  # The best of the readings taken before, between and after the races.
+    work: dict[str, Work]
+    geometric_mean: float | None  # Of the ratios against each model's fastest peer.
     failures: dict[str, str]  # Models that did not run, or whose results disagree.
 
     def render(self) -> RenderableType:
-        notes = [f"{name} FAILED: {reason}" for name, reason in self.failures.items()]
+        notes = tables.failures(self.failures)
         if self.geometric_mean is not None:
             notes.insert(0, f"Geometric mean of {len(self.races)} ratios: {self.geometric_mean:.3f}")
-        engines = [self.settings.subject, *self.settings.against]
+        peers = list(dict.fromkeys(peer for name in self.races for peer in self.settings.peers(name)))
         times = tables.table(
-            "Median latency, and the faster peer's time over ours",
-            ["model", *engines, "ratio (95% interval)"],
-            [_time_row(name, result) for name, result in self.races.items()],
+            "Median latency, and the fastest peer's time over ours",
+            ["model", self.settings.subject, *peers, "ratio (95% interval)"],
+            [_time_row(name, result, peers) for name, result in self.races.items()],
         )
         checks = tables.table(
             "Agreement, and peak memory with a warm cache",
             ["model", "against", "error", "host ops", "our peak", "its peak"],
             [_check_row(name, result) for name, result in self.races.items()],
         )
-        return Group(times, *notes, "", checks)
+        roofline = tables.table(
+            f"Roofline: {self.roof}",
+            ["model", *Work.HEADINGS, "our share"],
+            [
+                [name, *work.row(), f"{self.roof.share(work, self.races[name].subject.latency.p50):.0%}"]
+                for name, work in self.work.items()
+            ],
+        )
+        return Group(times, *notes, "", checks, roofline)
 
 
 def measure(settings: Settings, progress: Progress) -> Speed:
-    races, failures = {}, {}
+    races, work, failures = {}, {}, {}
+    gauge = Gauge(settings.threads)
+    roof = gauge.read()
     for name in settings.models:
         try:
-            races[name] = _race(name, settings, progress)
+            workload = settings.workload(name)
+            races[name] = _race(name, workload, settings, progress)
+            work[name] = Work.of(workload)
         except ConrodError as error:
             failures[name] = str(error)
             continue
-        reference = _reference(races[name])
-        if reference.worst_error > TOLERANCE:
-            failures[name] = f"relative error of {reference.worst_error:.1e} against {reference.peer.engine}"
+        roof = roof.raised_to(gauge.read())
+        failures.update(disagreement(name, races[name]))
     ratios = [_fastest(result).ratio.median for result in races.values()]
-    return Speed(settings, races, statistics.geometric_mean(ratios) if ratios else None, failures)
+    return Speed(settings, races, roof, work, statistics.geometric_mean(ratios) if ratios else None, failures)
 
 
-def _race(name: str, settings: Settings, progress: Progress) -> Race:
+def disagreement(name: str, result: Race) -> dict[str, str]:
+    """A failure under `name`, if our results differ from those of any peer."""
+    worst = max(result.comparisons, key=lambda comparison: comparison.worst_error)
+    if worst.worst_error <= TOLERANCE:
+        return {}
+    return {name: f"relative error of {worst.worst_error:.1e} against {worst.peer.engine}"}
+
+
+def _race(name: str, workload: Workload, settings: Settings, progress: Progress) -> Race:
     return race(
-        settings.workload(name),
-        settings.against,
+        workload,
+        settings.peers(name),
         subject=settings.subject,
         pairs=settings.pairs,
         progress=lambda activity, done, total: progress(f"{name}: {activity}", done, total),
@@ -70,10 +92,10 @@ def _reference(result: Race) -> Comparison:
     return next((each for each in result.comparisons if each.peer.engine == REFERENCE), result.comparisons[0])
 
 
-def _time_row(name: str, result: Race) -> list[str]:
-    engines = [result.subject, *(comparison.peer for comparison in result.comparisons)]
-    times = [tables.milliseconds(engine.latency.p50) for engine in engines]
-    return [name, *times, tables.ratio(_fastest(result).ratio)]
+def _time_row(name: str, result: Race, peers: list[str]) -> list[str]:
+    times = {each.peer.engine: tables.milliseconds(each.peer.latency.p50) for each in result.comparisons}
+    ours = tables.milliseconds(result.subject.latency.p50)
+    return [name, ours, *(times.get(peer, "") for peer in peers), tables.ratio(_fastest(result).ratio)]
 
 
 def _check_row(name: str, result: Race) -> list[str]:

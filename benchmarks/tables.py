@@ -1,6 +1,6 @@
 """How the benchmark prints its figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.table import Column, Table
@@ -14,6 +14,14 @@ def table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) ->
     for row in rows:
         result.add_row(*row)
     return result
+
+
+def failures(reasons: Mapping[str, str]) -> list[str]:
+    return [f"{name} FAILED: {reason}" for name, reason in reasons.items()]
+
+
+def microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:.2f} µs"
 
 
 def milliseconds(seconds: float) -> str:
