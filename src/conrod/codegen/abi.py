@@ -1,7 +1,8 @@
 """How the runner calls a kernel: `void kernel(int64 *arguments, int64 tile, void *scratch, int64 *context)`.
 
-The arguments are the addresses of the inputs and of the output, then the symbolic sizes. The scratch memory belongs to
-the calling thread and is aligned to a page; nothing in it survives from one tile to the next.
+The arguments are the addresses of the inputs and of the output, then the symbolic sizes. In a plan, the next
+weights to prefetch come between these (see `solvers.kernel.write_kernel`). The scratch memory belongs to the calling
+thread and is aligned to a page; nothing in it survives from one tile to the next.
 """
 
 # The words of the context, which all threads of one run share.

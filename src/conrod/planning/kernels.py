@@ -32,7 +32,7 @@ class KernelLibrary:
     def add(self, solver: str, schedule: Schedule, layouts: tuple[Layout, ...]) -> NamedKernel:
         """A kernel is named by the hash of its text, so that equal code is shared, whatever led to it."""
         if (schedule, layouts) not in self._kernels:
-            written = write_kernel(_UNNAMED, schedule, layouts, self._target)
+            written = write_kernel(_UNNAMED, schedule, layouts, self._target, looks_ahead=True)
             text = llvm_text.print_module([written.function])
             name = f"{re.sub('[^a-z0-9]', '_', solver)}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
             self.texts[name] = text.replace(_UNNAMED, name)

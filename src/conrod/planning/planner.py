@@ -67,17 +67,29 @@ def write_steps(placed: Sequence[PlacedCall], library: KernelLibrary) -> tuple[l
     """The steps, and the scratch memory that they need. Their kernels are added to the library."""
     calls = [each for each in placed if each.call.output.type.elements != 0]
     kernels = [library.add(call.solver, call.schedule, tuple(each.layout for each in where)) for call, where in calls]
-    return list(map(_step, calls, kernels)), max((kernel.written.scratch_bytes for kernel in kernels), default=0)
+    steps = list(map(_step, calls, kernels, _upcoming_weights(calls, kernels)))
+    return steps, max((kernel.written.scratch_bytes for kernel in kernels), default=0)
 
 
-def _step(placed: PlacedCall, kernel: NamedKernel) -> Step:
+def _upcoming_weights(calls: Sequence[PlacedCall], kernels: Sequence[NamedKernel]) -> list[tuple[Place, int]]:
+    """For each call, the constant weights that are streamed next after it. With none, its own output stands in."""
+    found: list[tuple[Place, int]] = []
+    upcoming = None
+    for (_, locations), kernel in zip(reversed(calls), reversed(kernels), strict=True):
+        found.append(upcoming or (locations[-1].place, 0))
+        if (weights := kernel.written.weights) and (place := locations[weights.position].place).kind == "constant":
+            upcoming = place, weights.thread_bytes
+    return found[::-1]
+
+
+def _step(placed: PlacedCall, kernel: NamedKernel, upcoming: tuple[Place, int]) -> Step:
     call, locations = placed
     operators = " + ".join(node.op.name for node in call.nodes)
     return Step(
         kernel=kernel.name,
         tiles=kernel.written.tiles * sizes.minimum(call.output.type.elements, 1),
-        places=tuple(each.place for each in locations),
-        sizes=kernel.written.sizes,
+        places=(*(each.place for each in locations), upcoming[0]),
+        sizes=(upcoming[1], *kernel.written.sizes),
         complaints=kernel.written.complaints,
         solver=call.solver,
         description=f"{operators} -> {call.output.type}",

@@ -15,34 +15,51 @@ from conrod.solvers.interface import Schedule, Target
 from conrod.solvers.layouts import Layout
 
 
+class Weights(NamedTuple):
+    """The input that a kernel streams from memory, and how far apart in it the threads start."""
+
+    position: int
+    thread_bytes: int
+
+
 class WrittenKernel(NamedTuple):
     function: Function
-    sizes: tuple[Size, ...]  # The arguments that follow the addresses.
+    sizes: tuple[Size, ...]  # The last arguments.
     tiles: Size
     scratch_bytes: int
     complaints: tuple[str, ...]
+    weights: Weights | None
 
 
-def write_kernel(name: str, schedule: Schedule, layouts: Sequence[Layout], target: Target) -> WrittenKernel:
-    """`layouts` has the inputs' and then the output's."""
+def write_kernel(
+    name: str, schedule: Schedule, layouts: Sequence[Layout], target: Target, *, looks_ahead: bool = False
+) -> WrittenKernel:
+    """`layouts` has the inputs' and then the output's.
+
+    A kernel that `looks_ahead` has two more arguments after their addresses: the address and the `thread_bytes` of
+    the next weights that the plan will read.
+    """
     with lang.function(name, target.cpu) as function:
-        kernel = Kernel(target, len(layouts))
-        *inputs, output = (kernel._tensor(position, layout) for position, layout in enumerate(layouts))
-        schedule.emit(kernel, inputs, output)
+        kernel = Kernel(target, layouts, looks_ahead)
+        schedule.emit(kernel, kernel._tensors[:-1], kernel._tensors[-1])
+    complaints = tuple(kernel._complaints)
     return WrittenKernel(
-        function, tuple(kernel._sizes), kernel._tiles, kernel._scratch_bytes, tuple(kernel._complaints)
+        function, tuple(kernel._sizes), kernel._tiles, kernel._scratch_bytes, complaints, kernel._weights
     )
 
 
 class Kernel:
-    def __init__(self, target: Target, tensors: int) -> None:
+    def __init__(self, target: Target, layouts: Sequence[Layout], looks_ahead: bool) -> None:
         self.target = target
         self.cpu = target.cpu
         self._arguments = lang.pointer_parameter(DType.int64)
         self._tile = lang.parameter(DType.int64)
         self._scratch = lang.pointer_parameter(DType.uint8)
         self._context = lang.pointer_parameter(DType.int64)
-        self._tensors = tensors
+        self._tensors = [self._tensor(position, layout) for position, layout in enumerate(layouts)]
+        self._looks_ahead = looks_ahead
+        self._first_size = len(layouts) + 2 * looks_ahead
+        self._weights: Weights | None = None
         self._sizes: dict[Size, Expr] = {}
         self._tiles: Size = 1
         self._scratch_bytes = self._scratch_in_use = 0
@@ -53,7 +70,7 @@ class Kernel:
         if isinstance(size, int):
             return lang.as_expr(size)
         if size not in self._sizes:
-            self._sizes[size] = self._argument(self._tensors + len(self._sizes))
+            self._sizes[size] = self._argument(self._first_size + len(self._sizes))
         return self._sizes[size]
 
     def grid(self, *counts: Size) -> list[Expr]:
@@ -84,9 +101,29 @@ class Kernel:
         self._scratch_bytes = max(self._scratch_bytes, self._scratch_in_use)
         return (self._scratch + start).cast(dtype)
 
+    def streams(self, weights: Tensor, parts: Size) -> None:
+        """Tells the steps before what to prefetch. The grid's last count cuts these weights into `parts`."""
+        position = next((i for i, each in enumerate(self._tensors) if each.base is weights.base), None)
+        if self._looks_ahead and position is not None:
+            estimate = self.target.estimate
+            second_start = estimate(self._tiles) // self.target.threads % estimate(parts)
+            part_bytes = estimate(sizes.product(weights.shape)) * weights.dtype.itemsize // estimate(parts)
+            self._weights = Weights(position, second_start * part_bytes)
+
+    def next_weights(self, following: Pointer, is_last_block: Expr | bool = True) -> Pointer:
+        """What to prefetch: `following`, or at the end of a thread's own tiles, what it reads first in a later step."""
+        if not self._looks_ahead:
+            return following
+        tiles, threads = self.size(self._tiles), self.target.threads
+        thread = ((self._tile + 1) * threads - 1) // tiles
+        is_last = ((thread + 1) * tiles // threads).eq(self._tile + 1) & is_last_block
+        address, spacing = (self._argument(len(self._tensors) + i) for i in range(2))
+        return lang.select_pointer(is_last, (address + thread * spacing).as_pointer(following.dtype), following)
+
     def nest(self, schedule: Schedule, inputs: Sequence[Tensor], output: Tensor) -> None:
         """Runs all the tiles of another schedule as part of this one. Its scratch memory is free again afterwards."""
-        outer = self.target, self._tile, self._tiles, self._scratch_in_use
+        outer = self.target, self._tile, self._tiles, self._scratch_in_use, self._looks_ahead
+        self._looks_ahead = False
         tile = lang.Variable(0)
         with lang.forever():  # The number of tiles is known only once the schedule has been written.
             self.target, self._tile, self._tiles = replace(self.target, threads=1), tile.value, 1
@@ -94,7 +131,7 @@ class Kernel:
             tile.value += 1
             with lang.when(tile.value >= self.size(self._tiles)):
                 lang.leave()
-        self.target, self._tile, self._tiles, self._scratch_in_use = outer
+        self.target, self._tile, self._tiles, self._scratch_in_use, self._looks_ahead = outer
 
     def fail(self, complaint: str, *details: Index) -> None:
         """Ends the tile, and the run with an `InputError`. The complaint has one `{}` for each detail."""

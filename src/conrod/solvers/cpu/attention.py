@@ -46,7 +46,8 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     cpu = target.cpu
     batch, heads, queries, keys = map(target.estimate, (*layer.output.shape[:3], k.shape[2]))
     tiles = (
-        replace(each, rows=min(each.rows, queries)) for each in register_tiles(cpu, features, row_limit=_MOST_ROWS)
+        replace(each, rows=-(-queries // -(-queries // each.rows)))
+        for each in register_tiles(cpu, features, row_limit=_MOST_ROWS)
     )
     summing = min(tiles, key=lambda each: each.step_cycles(cpu) * -(-features // each.width) * -(-queries // each.rows))
     vectors = max(n for n in range(1, 5) if most_rows(cpu, n) >= summing.rows)

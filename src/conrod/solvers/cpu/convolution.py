@@ -107,4 +107,4 @@ class DirectConv(Schedule):
             windows = Tensor(kernel, x.base + group * channels * x.stride(1), starts)
             return Factors(windows, panels.at(group).base, results, group * kernel.size(filters))
 
-        Product(self.blocking, groups, sizes.product(starts.shape), filters, elements).emit(kernel, factors)
+        Product(self.blocking, groups, sizes.product(starts.shape), filters, elements).emit(kernel, factors, panels)

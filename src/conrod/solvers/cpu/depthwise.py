@@ -234,7 +234,10 @@ class Depthwise(Schedule):
 
         weights = filters.at(0, panel).base
         uses = max(1, math.prod(map(min, patch.shape, map(kernel.target.estimate, self.image))) // tile.rows)
-        ahead = Prefetcher(filters.at(0, panel + 1).base, 4 * tile.width * depth.unroll, uses, uses)
+        kernel.streams(filters, filters.shape[1])
+        ahead = Prefetcher(
+            kernel.next_weights(filters.at(0, panel + 1).base), 4 * tile.width * depth.unroll, uses, uses
+        )
         per_channel = [each.broadcast_to((1, self.channels, *[1] * window.rank)).innermost(1) for each in extras]
         for first in lang.loop(0, listed.value, tile.rows):
             sums = Sums(tile)

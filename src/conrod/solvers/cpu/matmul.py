@@ -68,4 +68,4 @@ class PackedMatMul(Schedule):
             return Factors(rows.row(group, axes), panels.row(group, axes).base, results.row(group, axes))
 
         counts = sizes.product(output.shape[:axes]), sizes.product(output.shape[axes:-1]), output.shape[-1]
-        Product(self.blocking, *counts, a.layout.transposed([-1])).emit(kernel, factors)
+        Product(self.blocking, *counts, a.layout.transposed([-1])).emit(kernel, factors, inputs[1])

@@ -20,7 +20,6 @@ from conrod.solvers.cpu.registers import F32, Prefetcher, RegisterTile, RowPrefe
 from conrod.solvers.kernel import Destination, Kernel, Tensor
 from conrod.solvers.layouts import Layout
 
-
 _MOST_SHALLOW_STEPS = 512
 
 
@@ -90,11 +89,14 @@ class Product:
     columns: Size
     depth: Layout
 
-    def emit(self, kernel: Kernel, factors_of: Callable[[Expr], Factors]) -> None:
+    def emit(self, kernel: Kernel, factors_of: Callable[[Expr], Factors], weights: Tensor | None = None) -> None:
         blocking, tile = self.blocking, self.blocking.tile
         row_tiles, panels = sizes.ceildiv(self.rows, tile.rows), sizes.ceildiv(self.columns, tile.width)
         blocks = sizes.ceildiv(row_tiles, blocking.row_tiles)
-        group, block, run = kernel.grid(self.groups, blocks, sizes.ceildiv(panels, blocking.panels))
+        runs = sizes.ceildiv(panels, blocking.panels)
+        group, block, run = kernel.grid(self.groups, blocks, runs)
+        if weights:
+            kernel.streams(weights, runs)
         factors, depth = factors_of(group), Depth(kernel, self.depth, tile)
         first_tile, end_tile = kernel.share(block, blocks, row_tiles)
         first_panel = run * blocking.panels
@@ -112,6 +114,7 @@ class Product:
         for start in lang.loop(0, lang.maximum(length, 1) if takes_turns else 1, turn):
             stop = lang.minimum(start + turn, length) if takes_turns else length
             following = factors.panels + ((first_panel + run_length - 1) * length + stop) * tile.width
+            following = kernel.next_weights(following, stop.eq(length) if takes_turns else True)
             typical_uses = kernel.target.estimate(row_tiles) // kernel.target.estimate(blocks)
             ahead = Prefetcher(following, 4 * tile.width * depth.unroll, end_tile - first_tile, max(1, typical_uses))
             for row_tile in lang.loop(first_tile, end_tile, never_empty=True):

@@ -45,6 +45,7 @@ class Winograd(Schedule):
         patches = sizes.product(grid)
         blocks = sizes.ceildiv(patches, self.block)
         block, run = kernel.grid(blocks, self.runs)
+        kernel.streams(weights, self.runs)
         first, end = kernel.share(block, blocks, patches)
         results = Destination.of(output, self.epilogue, extras).innermost(1)
 
