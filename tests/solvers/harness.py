@@ -67,9 +67,16 @@ class Candidate:
         for _ in range(offer.layers - 1):
             layer = layer.follower
         self.solver, self.schedule, self.target, self.output = solver, offer.schedule, target, layer.output
-        self.operands = offer.operands(Builder())
-        self.layouts = [_meeting(need, _viewed(value)) for value, need in self.operands]
-        self.layouts.append(_meeting(offer.result, _permuted(self.output.type, result)))
+        self.offer, self._result = offer, result
+
+    @functools.cached_property
+    def operands(self):
+        return self.offer.operands(Builder())
+
+    @functools.cached_property
+    def layouts(self):
+        inputs = [_meeting(need, _viewed(value)) for value, need in self.operands]
+        return [*inputs, _meeting(self.offer.result, _permuted(self.output.type, self._result))]
 
     def __str__(self):
         return f"{self.solver}: {self.schedule} on {'; '.join(map(str, self.layouts))}"

@@ -7,6 +7,7 @@ import numpy as np
 from conrod import ops
 from conrod.ir import DType
 from conrod.ops.scalars import call, cast
+from tests.solvers.blocks import blocks
 from tests.solvers.case import Input, row, sample
 from tests.solvers.shuffled import shuffled
 
@@ -354,6 +355,10 @@ def convolutions():
     yield conv("conv-3x3-tiny-image", (3, 32, 1, 2), 32, three, epilogue="bias")
     yield conv("conv-3x3-wide-padding", (1, 16, 4, 5), 16, window((3, 3), 1, 4), epilogue="channels")
     yield conv("conv-3x3-stride2", ("b", 20, "h", "w"), 36, window((3, 3), 2, 1), over=free, epilogue="channels")
+    yield conv("conv-5x5-stride2", (2, 17, 14, 19), 20, window((5, 5), 2, 2, 1), epilogue="residual")
+    yield conv("conv-3x2-mixed-strides", (1, 9, 14, 19), 20, window((3, 2), (1, 2), 1), epilogue="channels")
+    yield conv("conv-4x4-stacked", Input((2, 2, 15, 18)), 19, window((4, 4), 2, (1, 0), (0, 3)), epilogue="residual")
+    yield conv("conv-1d-stacked", (2, 5, "n"), 19, window((7,), 2, 3), over={"n": TAILS})
     yield conv("conv-3x3-dilated", (1, 20, 13, 14), 36, window((3, 3), 1, 2, dilation=2), epilogue="gelu", poison=False)
     long, wide = {"b": [1, 3], "w": [300, 30, 31, 129]}, window((9, 11), 1, (4, 7), (4, 1))
     yield conv("conv-long-mono", Input(("b", 1, "w")), 1, window((70,), 1, 33, 9), over=long, epilogue="residual")
@@ -534,6 +539,7 @@ FAMILIES = (
     convolutions,
     attention,
     recurrence,
+    blocks,
     shuffled,
 )
 CASES = [case for family in FAMILIES for cases in family() for case in cases]

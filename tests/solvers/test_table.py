@@ -1,5 +1,10 @@
 """Every offer of every solver, for the cases of the table."""
 
+import random
+import re
+from collections import defaultdict
+from dataclasses import replace
+
 import pytest
 
 from conrod.api.direct import load_compilation
@@ -7,12 +12,14 @@ from conrod.hardware import host_cpu
 from conrod.planning import plan_graph
 from conrod.solvers.cpu import SOLVERS
 from conrod.solvers.interface import Target
-from tests.codegen.harness import CPUS, RUNNABLE
+from tests.codegen.harness import CPUS, FULL, RUNNABLE
 from tests.solvers.case import sample
 from tests.solvers.harness import Values, assert_agrees, candidates
 from tests.solvers.table import CASES
 
 LARGE = [case for case in CASES if "large" in case.name or "deep" in case.name]
+BANDS = [case for case in CASES if case.name.startswith("bands")]
+SCHEDULED = [case for case in CASES if re.match("matmul|(de)?conv|attention|.*depthwise", case.name)]
 FOREIGN = [cpu for cpu in CPUS if cpu not in RUNNABLE]
 
 
@@ -27,10 +34,7 @@ def check(case, actual, expected, solvers, what):
     assert_agrees(actual, expected, exact=case.exact, may_spread_nan=spreads, what=what)
 
 
-@over((case, cpu) for case in CASES for cpu in (RUNNABLE if case.symbolic else sample(RUNNABLE, 1, case.name)))
-def test_every_offer_agrees_with_the_reference_and_stays_inside_its_tensors(case, cpu):
-    graph, drawn = case.graph()
-    offered = candidates(case, graph, Target(cpu, 2, case.bindings[0]))
+def check_offers(case, drawn, offered):
     for bindings, feeds in case.feeds(drawn):
         values = Values(bindings, feeds)
         for candidate in offered:
@@ -38,6 +42,28 @@ def test_every_offer_agrees_with_the_reference_and_stays_inside_its_tensors(case
             check(case, result, values[candidate.output], [candidate.solver], what)
             for flush in ("start", "end"):
                 assert candidate.run(values, flush).tobytes() == result.tobytes(), what
+
+
+@over((case, cpu) for case in CASES for cpu in (RUNNABLE if case.symbolic else sample(RUNNABLE, 1, case.name)))
+def test_every_offer_agrees_with_the_reference_and_stays_inside_its_tensors(case, cpu):
+    graph, drawn = case.graph()
+    check_offers(case, drawn, candidates(case, graph, Target(cpu, 2, case.bindings[0])))
+
+
+@over((case, cpu) for case in BANDS + sample(SCHEDULED, 30) for cpu in sample(RUNNABLE, 1, case.name))
+def test_the_offers_that_only_tuning_or_a_small_cache_would_choose(case, cpu):
+    """A cache this small makes the table's tensors take turns, blocks and bands as large ones do."""
+    graph, drawn = case.graph()
+    rng, kinds = random.Random(f"{case.name} {cpu.name}"), defaultdict(list)
+    for each in (cpu, replace(cpu, l1_bytes=4 << 10, l2_bytes=32 << 10)):
+        for candidate in candidates(case, graph, Target(each, 3, case.bindings[0], thorough=True)):
+            kinds[candidate.solver, candidate.offer.layers].append(candidate)
+    if case in BANDS:
+        kinds = {kind: found for kind, found in kinds.items() if kind[0] == "bands"}
+        assert kinds
+    check_offers(
+        case, drawn, [x for found in kinds.values() for x in rng.sample(found, min(len(found), 4 if FULL else 1))]
+    )
 
 
 @over((case, host_cpu()) for case in dict.fromkeys(LARGE + sample(CASES, 30)))
@@ -58,5 +84,5 @@ def test_every_offer_compiles_for_other_processors(case, cpu):
 
 
 def test_the_table_reaches_every_solver():
-    target = lambda case: Target(host_cpu(), 2, case.bindings[0])  # noqa: E731
+    target = lambda case: Target(host_cpu(), 2, case.bindings[0], thorough=case in BANDS)  # noqa: E731
     assert {each.solver for case in CASES for each in candidates(case, case.graph()[0], target(case))} == set(SOLVERS)
