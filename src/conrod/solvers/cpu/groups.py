@@ -63,6 +63,10 @@ class Group:
     def size(self, dtype: DType) -> Expr:
         return self.x.kernel.size(sizes.product(self.shape)).cast(dtype)
 
+    def first(self) -> Member:
+        """The member that is just the first element."""
+        return self._member([0] * (len(self.shape) - 1), Span(0, 1))
+
     def members(self) -> Iterator[Member]:
         for index in self._rows():
             for span in tiling.vectors(0, self._length, 1 if self.across else self.lanes):
@@ -75,7 +79,7 @@ class Group:
 
     def store(self, value: Expr) -> None:
         """The group's one result."""
-        self._member([0] * (len(self.shape) - 1), Span(0, 1)).store(value)
+        self.first().store(value)
 
     def fold(
         self,

@@ -34,7 +34,7 @@ class TwoPassNormalize(Schedule):
 
     def _emit_group(self, group: groups.Group) -> None:
         size = group.size(formulas.working_type(group.x.dtype))
-        mean = group.fold("sum") / size if self.op.centered else None
+        mean = _mean(group, size) if self.op.centered else None
 
         def deviation(member: groups.Member) -> Expr:
             return member.load() if mean is None else member.load() - mean
@@ -46,3 +46,9 @@ class TwoPassNormalize(Schedule):
         scale = 1 / lang.sqrt(group.fold("sum", square) / size + self.op.epsilon)
         for member in group.members():
             member.store(deviation(member) * scale)
+
+
+def _mean(group: groups.Group, size: Expr) -> Expr:
+    """Taken around the first element, so exact for equal ones: a tiny epsilon would magnify any error there."""
+    origin = group.first().load()
+    return origin + group.fold("sum", lambda member: member.load() - origin) / size
