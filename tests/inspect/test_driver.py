@@ -23,16 +23,19 @@ def read(line):
 
 
 def random_line(seed):
-    """A valid problem. A third of them are of the kinds that special solvers take."""
+    """A valid problem. Half of them are of the kinds that special solvers take."""
     rng = random.Random(seed)
-    rank, kind = rng.choice([2, 2, 3]), ["any", "any", "plain", "any", "depthwise", "any"][seed % 6]
-    groups = {"plain": 1, "depthwise": rng.randint(2, 20)}.get(kind) or rng.choice([1, 1, 2, 3])
-    least, most = {"plain": (8, 24), "depthwise": (1, 1), "any": (1, 12)}[kind]
+    kind = ["any", "any", "plain", "any", "depthwise", "large"][seed % 6]
+    is_plain = kind in ("plain", "large")
+    rank = 2 if is_plain else rng.choice([2, 2, 3])
+    groups = 1 if is_plain else rng.randint(2, 20) if kind == "depthwise" else rng.choice([1, 1, 2, 3])
+    least, most = (8, 24) if is_plain else (1, 1 if kind == "depthwise" else 12)
     flags = {"_": rank, "m": rng.choice(["conv", "trans"]), "n": rng.randint(1, 3), "g": groups, "b": rng.randint(0, 1)}
     flags |= {each: groups * rng.randint(least, most) for each in "ck"}
     for image, size, pad, stride, dilation, added in ("!@$#^%", "HypulY", "WxqvjX")[-rank:]:
-        flags |= {size: rng.randint(1, 9 - 2 * rank), pad: rng.randint(0, 3), added: rng.randint(0, 2)}
-        flags |= {each: 1 if kind == "plain" else rng.choice([1, 1, 2, 3]) for each in (stride, dilation)}
+        flags[size] = rng.randint(7, 12) if kind == "large" else rng.randint(1, 9 - 2 * rank)
+        flags |= {pad: rng.randint(0, 3), added: rng.randint(0, 2)}
+        flags |= {each: 1 if is_plain else rng.choice([1, 1, 2, 3]) for each in (stride, dilation)}
         span = (flags[size] - 1) * flags[dilation] + 1
         room = span - 2 * flags[pad] if flags["m"] == "conv" else 1 - (span - 2 * flags[pad] - 1) // flags[stride]
         flags[image] = max(room, 1) + rng.randint(0, 25 - 7 * rank)

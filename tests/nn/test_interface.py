@@ -120,6 +120,7 @@ CELL = zeros(5, 2, 3), zeros(1, 4, 3), zeros(1, 4, 4)
         (lambda: nn.conv(X, W, stride=(1, 1, 1)), "stride must have 2 items"),
         (lambda: nn.conv(X, W, padding="same"), "padding must be a whole number"),
         (lambda: nn.conv(X, W, padding=2**30), "would pass the limit"),
+        (lambda: nn.conv(X, W, padding=2**30, stride=2**30, solver="convolution"), "would pass the limit"),
         (lambda: nn.conv(X, W, dilation=3), "a window of 7 does not fit"),
         (lambda: nn.conv(X, W, groups=4), "6 filters cannot be split into 4 groups"),
         (lambda: nn.conv(X, W, threads=0), "threads must be"),

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from conrod import ops, passes, planning, runner
 from conrod.api.storage import Storage
-from conrod.errors import InputError
+from conrod.errors import InputError, ModelError
 from conrod.hardware import host_cpu, named_cpu
 from conrod.nn.problem import Problem
 from conrod.plan.image import Image
@@ -22,6 +23,15 @@ from conrod.store import Cache
 lock = threading.RLock()  # A child process must not inherit a compiler that is halfway through its work.
 
 
+@contextmanager
+def _compiling() -> Iterator[None]:
+    try:
+        with lock:
+            yield
+    except ModelError as error:  # The graph was made from the caller's arguments.
+        raise InputError(str(error)) from None
+
+
 class Draft:
     """A problem's optimised graph, and what each solver says to its main layer. It can be compiled once."""
 
@@ -29,7 +39,7 @@ class Draft:
         self.target = Target(host_cpu(), problem.threads)
         self.offers: dict[str, list[Offer]] = {}  # The cheapest solver first, and each one's cheapest offer first.
         self.refusals: dict[str, str] = {}
-        with lock:
+        with _compiling():
             self._graph = passes.optimise(problem.graph())
             layers = [layer for layer in fuse(self._graph) if not isinstance(layer.op, ops.View | ops.Concat)]
             self._main = max(reversed(layers), key=self._weight, default=None)
@@ -42,7 +52,7 @@ class Draft:
         if solver is not None and self._main:
             self.require(solver)
             solvers = {name: partial(self._only, solver, self.offers[solver][rank], name) for name in SOLVERS}
-        with lock:
+        with _compiling():
             cache = Cache()
             plan, constants, _ = planning.plan_graph(self._graph, self.target, solvers=solvers, cache=cache)
             return Program(plan, constants, _runner(Storage(cache)), self.target.threads)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -9,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from conrod import system
-from conrod.errors import InputError, ModelError
+from conrod.errors import InputError
 from conrod.ir import Array, DType, Graph, Op, Value
 from conrod.nn import arguments
 from conrod.ops import Builder
@@ -61,14 +63,9 @@ class Problem(NamedTuple):
 
     def graph(self) -> Graph:
         builder = Builder()
-        try:
-            results = self.recipe(
-                builder, *self.settings, **{each.name: _value(builder, each) for each in self.tensors}
-            )
-            for number, result in enumerate(results if isinstance(results, tuple) else (results,)):
-                builder.graph.outputs[f"result {number}"] = builder.cast(result, self.tensors[0].dtype)
-        except ModelError as error:
-            raise InputError(str(error)) from None
+        results = self.recipe(builder, *self.settings, **{each.name: _value(builder, each) for each in self.tensors})
+        for number, result in enumerate(results if isinstance(results, tuple) else (results,)):
+            builder.graph.outputs[f"result {number}"] = builder.cast(result, self.tensors[0].dtype)
         return builder.graph
 
 
@@ -102,13 +99,20 @@ class Call(Generic[Result]):
                 self.inputs.append(array)
         if solver is not None and not isinstance(solver, str):
             raise InputError(f"solver must be a name, but it is {solver!r}")
-        count = system.default_threads() if threads is None else arguments.integer("threads", threads, 1)
-        self.problem = Problem(recipe, settings, tuple(described), solver, min(count, MOST_THREADS))
+        count = _default_threads(os.environ.get("CONROD_THREADS")) if threads is None else threads
+        count = min(arguments.integer("threads", count, 1), MOST_THREADS)
+        self.problem = Problem(recipe, settings, tuple(described), solver, count)
 
 
 def apply_operator(builder: Builder, op: Op, x: Value) -> Value:
     """The recipe for one operator on one tensor."""
     return builder.apply(op, x)
+
+
+@functools.lru_cache(maxsize=1)
+def _default_threads(setting: str | None) -> int:
+    """Asked again only when the `setting` changes, since counting the cores takes longer than a small call."""
+    return system.default_threads()
 
 
 def _checked_type(name: str, given: np.dtype[Any], first: _Tensor | None, other_kinds: str) -> DType:

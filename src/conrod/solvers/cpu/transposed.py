@@ -32,6 +32,7 @@ from conrod.solvers.kernel import Destination, Kernel, Tensor
 from conrod.solvers.layouts import ROW_MAJOR, Layout
 
 _MOST_PHASES = 1 << 14  # Each has its entries in the kernel's tables.
+_MOST_FAMILIES = 36  # Each has code of its own. No layer of two dimensions has more.
 
 
 class _Phase(NamedTuple):
@@ -77,6 +78,7 @@ def _product_offers(
     layer: Layer, op: ops.ConvTranspose, axes: _Axes, reading: ops.Window, target: Target
 ) -> Iterator[Offer]:
     (x, w), families = layer.inputs, _families(axes)
+    require(len(families) <= _MOST_FAMILIES, "its phases have too many different shapes")
     problems = [_problem(layer, op.groups, family, target) for family in families]
     packing = 0 if w.data is not None else target.estimate(w.type.elements) / 2
     cycles = sum(single_core_cycles(each, target.cpu) for each in problems) + padding_cycles(x, reading, target)
