@@ -25,6 +25,7 @@ from conrod.solvers.layouts import Layout, Need
 
 _STAGE_SOLVERS = (matmul, convolution, depthwise, normalize, softmax, pool, reduce, pointwise)
 _MOST_LAYERS = 4
+_MOST_BANDS = 2048  # Each is listed while a cut is judged.
 _CYCLES_PER_STAGE = 1500  # Of a band: a stage's first loads wait for the last stores of the one before.
 _LEAST_GAIN = 0.02  # Below this, the estimate is too rough to be worth the longer compilation.
 
@@ -123,7 +124,7 @@ def _cuts(run: Sequence[Layer]) -> Iterator[_Cut]:
             continue
         (size,) = (1,) if axis is None else sizes.static(run[-1].output.shape[axis : axis + 1])
         counts = {factor << shift for factor in (1, 3, 7) for shift in range(size.bit_length())}
-        yield from (_Cut(outer, axis, length) for length in sorted({-(-size // n) for n in counts}))
+        yield from (_Cut(outer, axis, length) for length in sorted({-(-size // n) for n in counts if n <= _MOST_BANDS}))
 
 
 def _window(layer: Layer) -> ops.Window | None:
