@@ -7,7 +7,7 @@ concatenation, wherever the layout there suits it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from conrod import ops
@@ -41,7 +41,10 @@ class Placement:
         self._selector = selector
         self._target = target
         self._chooser = LayoutChooser(actions, graph.outputs.values(), target)
-        self._unwritten_outputs = dict(enumerate(graph.outputs.values()))
+        self._unwritten_outputs: defaultdict[Value, list[int]] = defaultdict(list)
+        for number, value in enumerate(graph.outputs.values()):
+            self._unwritten_outputs[value].append(number)
+        self._known_slots: dict[Node, dict[Value, list[Location]]] = {}
         self._concats = {
             part: action
             for action in reversed(actions)
@@ -60,8 +63,9 @@ class Placement:
                 self._place_concat(action)
             else:
                 self._place_view(action)
-        for number, value in self._unwritten_outputs.items():
-            self._copy(value, Location(Place("output", number), Layout.packed(value.type)), ())
+        for value, numbers in self._unwritten_outputs.items():
+            for number in numbers:
+                self._copy(value, Location(Place("output", number), Layout.packed(value.type)), ())
 
     def _place_call(self, call: Call) -> None:
         inputs = [self._meeting(value, need, call.nodes[0].sources) for value, need in call.operands]
@@ -83,18 +87,23 @@ class Placement:
 
     def _place_concat(self, concat: Node) -> None:
         order = axis_order(self._meeting(concat.inputs[0], ANY, concat.sources).layout, self._target)
-        for part, slot in self._slots(concat, ANY, order):
-            if slot not in self._locations[part]:
-                self._copy(part, slot, concat.sources)
+        for part, slots in self._slots(concat, ANY, order).items():
+            for slot in slots:
+                if slot not in self._locations[part]:
+                    self._copy(part, slot, concat.sources)
 
-    def _slots(self, concat: Node, need: Need, order: Sequence[int]) -> Iterator[tuple[Value, Location]]:
-        assert isinstance(concat.op, ops.Concat)
-        whole, axis = self._home(concat.output, need, order), concat.op.axis
-        start: Size = 0
-        for part in concat.inputs:
-            offset = start * whole.layout.strides[axis] * part.dtype.itemsize
-            yield part, whole.viewed(Layout(part.dtype, part.shape, whole.layout.strides), offset)
-            start += part.shape[axis]
+    def _slots(self, concat: Node, need: Need, order: Sequence[int]) -> dict[Value, list[Location]]:
+        """Where each part belongs. One that is given several times has several slots."""
+        if concat not in self._known_slots:
+            assert isinstance(concat.op, ops.Concat)
+            whole, axis = self._home(concat.output, need, order), concat.op.axis
+            slots = self._known_slots[concat] = defaultdict(list)
+            start: Size = 0
+            for part in concat.inputs:
+                offset = start * whole.layout.strides[axis] * part.dtype.itemsize
+                slots[part].append(whole.viewed(Layout(part.dtype, part.shape, whole.layout.strides), offset))
+                start += part.shape[axis]
+        return self._known_slots[concat]
 
     def _home(self, value: Value, need: Need, order: Sequence[int]) -> Location:
         """Where a value is to be written."""
@@ -105,20 +114,23 @@ class Placement:
         return self._locations[value][0]
 
     def _in_concat(self, value: Value, need: Need, otherwise: Layout) -> Location | None:
-        concat = self._concats.get(value)
-        if concat is None or concat.output in self._concats:  # Long chains of them would recurse as deep.
+        if value not in self._concats:
             return None
-        slots = self._slots(concat, need, axis_order(otherwise, self._target))
-        slot = next(slot for part, slot in slots if part is value)
+        # Concatenations may be parts of others. The outermost is placed first, so that a long chain is no recursion.
+        chain = [self._concats[value]]
+        while chain[-1].output in self._concats and not self._locations[chain[-1].output]:
+            chain.append(self._concats[chain[-1].output])
+        order = axis_order(otherwise, self._target)
+        for concat in reversed(chain):
+            slots = self._slots(concat, need, order)
+        slot = slots[value][0]
         is_as_good = self._chooser.copied(value, slot.layout) <= self._chooser.copied(value, otherwise)
         return slot if need.is_met(slot.layout) and is_as_good else None
 
     def _in_output(self, value: Value, layout: Layout) -> Location | None:
         for view, seen in self._chooser.rearrangements(value, layout):
-            for number, output in self._unwritten_outputs.items():
-                if output is view and seen.is_row_major:
-                    del self._unwritten_outputs[number]
-                    return Location(Place("output", number), layout)
+            if (numbers := self._unwritten_outputs.get(view)) and seen.is_row_major:
+                return Location(Place("output", numbers.pop(0)), layout)
         return None
 
     def _in_new_buffer(self, layout: Layout, nbytes: Size) -> Location:
