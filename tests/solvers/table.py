@@ -361,7 +361,7 @@ def convolutions():
     yield conv("conv-1d-stacked", (2, 5, "n"), 19, window((7,), 2, 3), over={"n": TAILS})
     yield conv("conv-3x3-dilated", (1, 20, 13, 14), 36, window((3, 3), 1, 2, dilation=2), epilogue="gelu", poison=False)
     long, wide = {"b": [1, 3], "w": [300, 30, 31, 129]}, window((9, 11), 1, (4, 7), (4, 1))
-    yield conv("conv-long-mono", Input(("b", 1, "w")), 1, window((70,), 1, 33, 9), over=long, epilogue="residual")
+    yield conv("conv-long-mono", Input(("b", 1, "w")), 1, window((70,), 1, 33, 9), over=long, epilogue="bias")
     yield conv("conv-long-dense", ("b", 20, "w"), 37, window((33,), 1, 16), over=long, epilogue="channels")
     yield conv("conv-wide-depthwise", ("b", 21, "h", "w"), 21, wide, 21, over=free, epilogue="channels")
     yield conv("conv-uneven", (2, 5, 13, 17), 19, window((2, 5), (3, 2), (0, 3), (2, 1), (2, 1)))
@@ -399,6 +399,9 @@ def convolutions():
     yield conv("depthwise-7x7", Input((1, 35, 9, 16), layout="padded_channels"), 35, window((7, 7), 1, 3), 35)
     yield conv("depthwise-dilated", (1, 35, 9, 16), 35, window((5, 5), 1, 4, dilation=2), 35, constant=False)
     yield conv("depthwise-doubling", (1, 19, 7, 9), 38, three, 19, epilogue="channels")
+    yield conv("groups-of-2", (1, 22, 6, 7), 22, window((3, 5), 1, 1), 11, epilogue="channels")
+    yield conv("groups-of-4", ("b", 76, "h", "w"), 76, three, 19, over=free, epilogue="residual")
+    yield conv("groups-of-8", (2, 40, 9, 10), 40, window((3, 3), 2, 1), 5, epilogue="channels")
     yield conv("depthwise-1d", (2, 35, 50), 35, window((4,), 1, 3, 0), 35)
     yield conv("depthwise-3d", (1, 19, 4, 5, 6), 19, window((3, 3, 3), 1, 1), 19)
     for dtype in (F16, F64, I32):

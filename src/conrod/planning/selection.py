@@ -124,7 +124,7 @@ class Selector:
 
         def cycles(choice: Choice) -> float:
             follower = choice.layers[-1].follower
-            return choice.offer.cycles + (later[follower].cycles if follower in later else 0)
+            return choice.offer.cycles + (later[follower].cycles if follower and follower in later else 0)
 
         cheapest = min(choices, key=cycles)
         return Decision(cheapest, cheapest, cycles(cheapest), max((each.layers for each in choices), key=len))

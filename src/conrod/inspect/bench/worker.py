@@ -125,8 +125,8 @@ class Engine(NamedTuple):
 
 
 ENGINES = {
-    "conrod": Engine("conrod", "pip install conrod", _load_conrod),
-    "conrod-untuned": Engine("conrod", "pip install conrod", _load_untuned_conrod),
+    "conrod": Engine("conrod", "pip install . in a clone", _load_conrod),
+    "conrod-untuned": Engine("conrod", "pip install . in a clone", _load_untuned_conrod),
     "onnxruntime": Engine("onnxruntime", "pip install onnxruntime", _load_onnxruntime),
     "openvino": Engine("openvino", "pip install --no-deps openvino", _load_openvino),
     "mnn": Engine("MNN", "pip install MNN", _load_mnn),

@@ -7,6 +7,7 @@ its highest score and the total of its weights so far, and rescales its sum when
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,7 @@ from conrod.solvers.layouts import Need
 
 _MOST_FEATURES = 1024
 _MOST_QUERIES = 512
+_MOST_KEYS = 512  # So that a register tile's scores fit the first cache.
 _MOST_ROWS = 8  # Each query takes a general register.
 _PACKING_COST_IN_QUERIES = 5
 _SOFTMAX_CYCLES_PER_VECTOR = 16
@@ -49,29 +51,32 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
         replace(each, rows=-(-queries // -(-queries // each.rows)))
         for each in register_tiles(cpu, features, row_limit=_MOST_ROWS)
     )
-    summing = min(tiles, key=lambda each: each.step_cycles(cpu) * -(-features // each.width) * -(-queries // each.rows))
-    vectors = max(n for n in range(1, 5) if most_rows(cpu, n) >= summing.rows)
-    scoring = RegisterTile(summing.rows, vectors, cpu.lanes)
-    key_block = max(1, cpu.l2_bytes // 4 // (4 * (depth + features) * scoring.width)) * scoring.width
-    key_block = min(key_block, 512 // scoring.width * scoring.width)  # So that the scores fit the first cache.
+    ranked = sorted(
+        tiles, key=lambda tile: tile.step_cycles(cpu) * -(-features // tile.width) * -(-queries // tile.rows)
+    )
     per_query = keys / cpu.lanes * ((depth + features) / cpu.fma_pipes + _SOFTMAX_CYCLES_PER_VECTOR)
+    operands = [Operand(each, Need("contiguous")) for each in (q, k, v)] + [Operand(m, Need("vectors")) for m in mask]
 
     def cycles(block: int, threads: int) -> float:
         blocks = -(-queries // block)
         rows = blocks * (block + _PACKING_COST_IN_QUERIES)
         return makespan(batch * heads * rows * per_query, batch * heads * blocks, threads)
 
-    parts = range(-(-queries // _MOST_QUERIES), -(-queries // _MOST_QUERIES) + 2 * target.threads)
-    blocks = [-(-queries // (n * summing.rows)) * summing.rows for n in parts]
-    block = min(blocks, key=lambda each: cycles(each, target.threads))
-    if not isinstance(q.shape[2], int) and block >= queries:
-        block = _MOST_QUERIES // summing.rows * summing.rows  # Heads alone keep the threads busy at any length.
-    schedule = FlashAttention(op.scale, op.nan_rows_to_zero, scoring, summing, block, key_block)
-    operands = [
-        *(Operand(each, Need("contiguous")) for each in (q, k, v)),
-        *(Operand(m, Need("vectors")) for m in mask),
-    ]
-    yield Offer(schedule, cycles(blocks[0], 1), lambda builder: operands, Need("contiguous"))
+    def schedules(summing: RegisterTile) -> Iterator[FlashAttention]:
+        fewest = -(-queries // _MOST_QUERIES)
+        blocks = {-(-queries // (n * summing.rows)) * summing.rows for n in range(fewest, fewest + 2 * target.threads)}
+        for block in sorted(blocks, key=lambda each: (cycles(each, target.threads), -each)):
+            if not isinstance(q.shape[2], int) and block >= queries:  # Heads alone keep the threads busy.
+                block = _MOST_QUERIES // summing.rows * summing.rows
+            for vectors in (n for n in (4, 3, 2, 1) if most_rows(cpu, n) >= summing.rows):
+                scoring = RegisterTile(summing.rows, vectors, cpu.lanes)
+                most_keys = min(_MOST_KEYS, cpu.l2_bytes // 4 // (4 * (depth + features)))
+                key_block = max(1, most_keys // scoring.width) * scoring.width
+                yield FlashAttention(op.scale, op.nan_rows_to_zero, scoring, summing, block, key_block)
+
+    estimate = cycles(min(queries, _MOST_QUERIES), 1)
+    for schedule in itertools.islice(itertools.chain(*map(schedules, ranked)), None if target.thorough else 1):
+        yield Offer(schedule, estimate, lambda builder: operands, Need("contiguous"))
 
 
 @dataclass(frozen=True)

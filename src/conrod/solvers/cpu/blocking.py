@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from conrod.hardware import Cpu
-from conrod.solvers.cpu.registers import RegisterTile, register_tiles
+from conrod.solvers.cpu.registers import NARROWEST_LANES, RegisterTile, register_tiles
 from conrod.solvers.interface import Target
 
 _L3_BYTES_PER_CYCLE = 64  # What traffic from the shared cache costs once prefetching has hidden most of it.
 _CYCLES_PER_TILE = 200  # Claiming it, and reading the kernel's arguments.
 _CYCLES_PER_CALL = 30  # Entering and leaving the innermost loop.
 _CYCLES_TO_SHARE = 3000  # Below this, a second thread costs more than it brings.
+_MOST_OFFERED = 256
 _MOST_BLOCK_ROWS = 1024
 MOST_POINTER_ROWS = 8  # Rows that are not evenly spaced each take a general register.
 
@@ -88,15 +89,16 @@ def _ranked(problem: Problem, cpu: Cpu, threads: int, thorough: bool) -> list[Bl
     # The weights in use and those being fetched leave half of the second cache to the rows.
     budgets = [cpu.l2_bytes // 4]
     if thorough:
-        tiles += [replace(tile, rows=tile.rows - 1) for tile in tiles if tile.rows > 1]
-        budgets += [cpu.l2_bytes // 2, cpu.l2_bytes // 8, cpu.l1_bytes // 2]
+        tiles += [replace(tile, rows=tile.rows - fewer) for fewer in (1, 2) for tile in tiles if tile.rows > fewer]
+        tiles += [replace(tile, lanes=tile.lanes // 2) for tile in tiles if tile.lanes > NARROWEST_LANES]
+        budgets += [cpu.l2_bytes // 2, cpu.l2_bytes // 8, cpu.l2_bytes // 16, cpu.l1_bytes // 2]
     candidates = dict.fromkeys(
         blocking
         for tile in (tiles if thorough else tiles[:2])
         for budget in budgets
         for blocking in _blockings(problem, tile, budget, threads)
     )
-    return sorted(candidates, key=lambda blocking: _cycles(problem, blocking, cpu, threads))
+    return sorted(candidates, key=lambda blocking: _cycles(problem, blocking, cpu, threads))[:_MOST_OFFERED]
 
 
 def _tiles(problem: Problem, cpu: Cpu) -> Iterator[RegisterTile]:
@@ -110,7 +112,7 @@ def _blockings(problem: Problem, tile: RegisterTile, weight_bytes: int, threads:
     depth = -(-problem.depth // -(-problem.depth // most_steps))
     row_tiles, panels = -(-problem.rows // tile.rows), -(-problem.columns // tile.width)
     most_panels = most_steps // depth if depth == problem.depth else 1
-    runs = [run for run in range(1, min(panels, most_panels) + 1) if panels % run == 0]
+    runs = [run for run in range(1, min(panels, most_panels) + 1) if panels % run == 0 or run < 5]
     fewest_blocks = -(-row_tiles * tile.rows // _MOST_BLOCK_ROWS)
     counts = {1, *(threads * factor << shift for factor in (1, 3) for shift in range(row_tiles.bit_length()))}
     for block in sorted({-(-row_tiles // max(count, fewest_blocks)) for count in counts}):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from conrod.codegen import lang
 from conrod.codegen.lang import Expr
-from conrod.ir import DType, Formula
+from conrod.ir import DType, Formula, Size, sizes
 from conrod.ops import Gather
 from conrod.solvers.cpu import tiling
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target
@@ -32,6 +32,10 @@ class Lookup(Schedule):
     axis: int
     index_count: int
     epilogue: Formula | None
+
+    def bytes_moved(self, tensor_bytes: Sequence[Size]) -> Size:
+        data, *others = tensor_bytes
+        return sizes.minimum(data, others[-1]) + sizes.total(others)  # Only what is picked is read.
 
     def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
         data, count = inputs[0], self.index_count

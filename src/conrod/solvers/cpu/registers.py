@@ -14,7 +14,7 @@ from conrod.ops import Builder, Pad
 F32 = DType.float32
 
 _MOST_VECTORS = 4
-_NARROWEST_LANES = 4
+NARROWEST_LANES = 4
 _MULTIPLY_ADDS_PER_TRIP = 48  # Enough to hide a loop's own instructions. More only lengthens the compilation.
 _L2_BYTES_PER_CYCLE = 24
 
@@ -57,7 +57,7 @@ def most_rows(cpu: Cpu, vectors: int) -> int:
 def register_tiles(cpu: Cpu, columns: int, *, row_limit: int = 12) -> Iterator[RegisterTile]:
     """The tallest tile of each width. Narrow vectors are offered only where wide ones would leave lanes empty."""
     lanes = cpu.lanes
-    while lanes >= _NARROWEST_LANES:
+    while lanes >= NARROWEST_LANES:
         for vectors in range(min(_MOST_VECTORS, -(-columns // lanes)), 0, -1):
             yield RegisterTile(min(row_limit, most_rows(cpu, vectors)), vectors, lanes)
         if columns % lanes == 0 or columns > _MOST_VECTORS * lanes:
