@@ -21,6 +21,7 @@ from conrod.solvers.kernel import Destination, Kernel, Tensor
 from conrod.solvers.layouts import Layout
 
 _MOST_SHALLOW_STEPS = 512
+_FEWEST_FREE_STEPS = 256  # In a turn. A free depth may be far greater than its typical value.
 
 
 class Factors(NamedTuple):
@@ -105,7 +106,8 @@ class Product:
             run_length = lang.minimum(run_length, kernel.size(panels) - first_panel)
 
         # Between turns, and on their way to the epilogue, the sums wait here.
-        turn = -(-blocking.depth // depth.unroll) * depth.unroll
+        steps = blocking.depth if isinstance(depth.length, int) else max(blocking.depth, _FEWEST_FREE_STEPS)
+        turn = -(-steps // depth.unroll) * depth.unroll
         takes_turns = not sizes.surely_at_most(depth.length, turn)
         slot = tile.rows * tile.width
         waiting = kernel.scratch(F32, slot * blocking.row_tiles * blocking.panels if takes_turns else slot)
