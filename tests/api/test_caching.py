@@ -74,7 +74,7 @@ def test_plans_that_differ_in_one_constant_share_the_rest(cache):
     assert Cache().usage().kinds["weights"].bytes < 1.1 * tables["large"].nbytes
 
 
-@pytest.mark.parametrize("kind", ["locations", "signature", "plan", "weights", "runner"])
+@pytest.mark.parametrize("kind", ["locations", "signature", "plan", "weights", "runner", "python_entry"])
 @pytest.mark.parametrize("fault", ["missing", "truncated", "flipped"])
 def test_a_damaged_entry_only_costs_time_and_is_mended(cache, kind, fault):
     proto, function = models.dense(2)

@@ -1,6 +1,7 @@
 """Plans written by hand, whose kernels show what the runner did."""
 
 import functools
+from dataclasses import replace
 from operator import add, mul, sub
 
 from conrod import runner
@@ -104,9 +105,9 @@ def rounds(count, tiles, threads):
     return program(plan([], [port("counts", tiles)], steps), threads)
 
 
-def lingering(tiles, microseconds, threads, steps=1):
+def lingering(tiles, microseconds, threads, steps=1, flops=10**9):
     """Adds the thread that ran each tile to its output."""
-    one = step(linger, tiles, [("output", 0)], (microseconds,))
+    one = replace(step(linger, tiles, [("output", 0)], (microseconds,)), flops=flops)
     return program(plan([], [port("threads", tiles)], [one] * steps), threads)
 
 

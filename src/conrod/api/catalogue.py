@@ -14,7 +14,7 @@ from conrod.api.options import Hooks, Options
 from conrod.api.signature import Signature
 from conrod.api.size_classes import SizeClass, SizeClasses
 from conrod.api.source import Source
-from conrod.api.storage import Storage
+from conrod.api.storage import RunnerKind, Storage
 from conrod.api.tuned import open_database, stored_choices
 from conrod.errors import ModelError, UnsupportedError
 from conrod.hardware import named_cpu
@@ -39,6 +39,8 @@ system.hold_across_fork(_compiler_lock.acquire, _compiler_lock.release)
 
 
 class Catalogue:
+    python_entry: Image  # It comes with the first program.
+
     def __init__(self, model: Any, options: Options, hooks: Hooks) -> None:
         self.options, self._hooks = options, hooks
         self.cpu = hooks.processor()
@@ -117,7 +119,8 @@ class Catalogue:
                 return
             found = self._compile(size_class, key, reading)
         plan, constants = found
-        program = Program(plan, constants, self._runner(reading), self.options.threads, self._workspaces)
+        self.python_entry = self._runner("python_entry", reading)
+        program = Program(plan, constants, self._runner("runner", reading), self.options.threads, self._workspaces)
         if self._programs.setdefault(size_class, program) is program:
             self._constant_bytes = self._constant_bytes | {
                 address_of(each): each.nbytes for each in constants if each.size
@@ -135,14 +138,15 @@ class Catalogue:
             plan, constants, _ = compiler.compile(self.classes, SizeClass.SOME, self.cpu, cache, self._tuned)
         return plan, self._storage.put_plan(key, plan, constants)
 
-    def _runner(self, reading: _Reading) -> Image:
-        if image := self._storage.runner():
-            return image
+    def _runner(self, kind: RunnerKind, reading: _Reading) -> Image:
+        if stored := self._storage.runner(kind):
+            return stored
         reading.take_turn()
         from conrod import runner
 
-        image = runner.build(named_cpu("generic"))  # It does no arithmetic, so one serves every instruction set.
-        self._storage.put_runner(image)
+        build = runner.build if kind == "runner" else runner.build_python_entry
+        image = build(named_cpu("generic"))  # It does no arithmetic, so one serves every instruction set.
+        self._storage.put_runner(image, kind)
         return image
 
 

@@ -17,11 +17,14 @@ from conrod.ir import Array
 from conrod.runtime import Program, StepTime
 from conrod.runtime.arguments import Shapes, as_input
 from conrod.runtime.program import refuse_closed
+from conrod.runtime.shortcut import Repeat
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+
+RUNS_BEFORE_SHORTCUT = 4  # Making one costs about as much as a few tiny runs.
 
 
 def compile(
@@ -119,6 +122,8 @@ class Model:
         self._output_names = [spec.name for spec in self.outputs]
         self._input_types = {spec.name: spec.dtype for spec in self.inputs}
         self._latest: tuple[Shapes, Program] | None = None
+        self._shortcut: Repeat | None = None  # For the latest shapes.
+        self._slow_runs = 0  # With those shapes.
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -170,15 +175,21 @@ class Model:
             Cancelled: The run was stopped. What the buffers of `into` then hold is undefined.
             DeviceError: There is too little memory.
         """
+        is_plain = into is None and timeout is None and cancel is None
+        if is_plain and (shortcut := self._shortcut) and (results := shortcut(inputs)):
+            return results
         if timeout is not None or cancel is not None:
             _check_limits(timeout, cancel)
         buffers = None if into is None else self._buffers(into)
         program, arrays, shapes = self._prepare(inputs)
-        return dict(zip(self._output_names, program.execute(arrays, shapes, buffers, timeout, cancel)))  # noqa: B905
+        outputs = program.execute(arrays, shapes, buffers, timeout, cancel)
+        if is_plain:
+            self._count_slow_run(program, shapes)
+        return dict(zip(self._output_names, outputs))  # noqa: B905
 
     def close(self) -> None:
         """Frees the model's memory, as soon as the runs that are under way have ended."""
-        self._catalogue = self._latest = None
+        self._catalogue = self._latest = self._shortcut = None
 
     def __enter__(self) -> Self:
         return self
@@ -197,10 +208,19 @@ class Model:
         shapes = [array.shape for array in arrays]
         latest = self._latest
         if latest is None or latest[0] != shapes:
+            self._shortcut, self._slow_runs = None, 0
             latest = self._latest = shapes, catalogue.program(catalogue.classes.classify(shapes))
             if self._catalogue is None:  # Closed meanwhile.
                 self._latest = None
         return latest[1], arrays, shapes
+
+    def _count_slow_run(self, program: Program, shapes: Shapes) -> None:
+        """Makes a shortcut once the shapes repeat, and then ever more seldom if the calls do not take it."""
+        runs = self._slow_runs = self._slow_runs + 1
+        if runs >= RUNS_BEFORE_SHORTCUT and runs.bit_count() == 1 and (catalogue := self._catalogue):
+            self._shortcut = program.shortcut(catalogue.python_entry, shapes)
+            if self._catalogue is None:  # Closed meanwhile.
+                self._shortcut = None
 
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:
         names = self._input_types

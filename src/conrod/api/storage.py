@@ -8,6 +8,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from conrod.plan.image import Image
 from conrod.plan.plan import Plan
 from conrod.runtime import constants as layout
 from conrod.store import Cache
+
+RunnerKind: TypeAlias = Literal["runner", "python_entry"]
 
 _LEAST_MAPPED_BYTES = 16 << 10  # A smaller constant travels with its plan.
 _WITH_PLAN = ""  # In place of the name of a file.
@@ -39,12 +42,12 @@ class Storage:
     def put(self, kind: str, key: Document, document: Document, blocks: Sequence[Block] = ()) -> None:
         self.cache.put(kind, _key(key), file.pack(document, blocks))
 
-    def runner(self) -> Image | None:
-        stored = self.get("runner", named_cpu("generic").fingerprint())
+    def runner(self, kind: RunnerKind = "runner") -> Image | None:
+        stored = self.get(kind, named_cpu("generic").fingerprint())
         return stored and file.read_image(stored[0], *stored[1])
 
-    def put_runner(self, image: Image) -> None:
-        self.put("runner", named_cpu("generic").fingerprint(), file.describe_image(image), [image.code])
+    def put_runner(self, image: Image, kind: RunnerKind = "runner") -> None:
+        self.put(kind, named_cpu("generic").fingerprint(), file.describe_image(image), [image.code])
 
     def plan(self, key: Document) -> tuple[Plan, list[Array]] | None:
         """With its constants, ready to be read by kernels."""

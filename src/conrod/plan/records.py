@@ -30,13 +30,15 @@ class Frame:
     STEP, END = range(ATTACH_LENGTH + 1, ATTACH_LENGTH + 3)  # The steps that are still to run.
     PARKED = END + 1  # How many seats had tiles of this step when it was paused.
     SLICE_NS, IS_TIMED = range(PARKED + 1, PARKED + 3)
-    COMPLAINT, DETAILS = range(IS_TIMED + 1, IS_TIMED + 3)
+    PLACEMENT = IS_TIMED + 1  # The loader's own. It changes whenever the steps stop fitting the shapes they were for.
+    COMPLAINT, DETAILS = range(PLACEMENT + 1, PLACEMENT + 3)
     STEPS = 2 * _LINE
 
 
 class StepRecord:
     KERNEL, TILES, ARGUMENTS, CONTEXT, STARTED_NS, ENDED_NS = range(6)
-    WORDS = 6
+    IS_TINY = 6  # It is one tile, and too short to need a look at the clock.
+    WORDS = 7
 
 
 class Seat:

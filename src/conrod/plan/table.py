@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from conrod.ir import Guard, Size, sizes
-from conrod.plan.plan import Place, Plan
+from conrod.plan.plan import Place, Plan, Step
 from conrod.plan.records import MOST_TILES, Frame, Opcode, StepRecord
+
+TINY_WORK = 500_000  # Operations plus bytes moved: some microseconds.
 
 _FUNCTIONS = {"floordiv": Opcode.FLOORDIV, "min": Opcode.MIN, "max": Opcode.MAX, "broadcast": Opcode.BROADCAST}
 
@@ -70,6 +72,7 @@ def tabulate(plan: Plan) -> Table:
 
     for number, step in enumerate(plan.steps):
         record, arguments = step_record(number), registers.reserve(len(step.places) + len(step.sizes))
+        registers.words[record + StepRecord.IS_TINY] = _is_tiny(step)
         registers.require(MOST_TILES - step.tiles)
         place.extend((Opcode.ADD, record + StepRecord.TILES, registers.size(step.tiles), zero))
         place.extend((Opcode.ADD, record + StepRecord.ARGUMENTS, frame, registers.size(8 * arguments.start)))
@@ -93,6 +96,12 @@ def tabulate(plan: Plan) -> Table:
         ports=ports,
         attach=attach,
     )
+
+
+def _is_tiny(step: Step) -> bool:
+    """A step that states no work may take any time."""
+    flops, moved = step.flops, step.bytes_moved
+    return step.tiles == 1 and isinstance(flops, int) and isinstance(moved, int) and 0 < flops + moved <= TINY_WORK
 
 
 class _Registers:

@@ -4,6 +4,8 @@ It needs only libc and pthreads. `plan.records` describes its memory, and it has
 
     int64 conrod_evaluate(int64 *frame, int64 *program, int64 length)
     int64 conrod_run(int64 *frame)
+
+The entry point for Python, which calls it, is built apart.
 """
 
 from conrod.codegen import linker, llvm
@@ -11,9 +13,9 @@ from conrod.codegen.llvm_text import print_module
 from conrod.codegen.syntax import Function
 from conrod.hardware import Cpu
 from conrod.plan.image import Image
-from conrod.runner import evaluator, steps, tiles, workers
+from conrod.runner import cpython, evaluator, steps, tiles, workers
 
-__all__ = ["build", "write"]
+__all__ = ["build", "build_python_entry", "write"]
 
 
 def write(cpu: Cpu) -> list[Function]:
@@ -22,4 +24,12 @@ def write(cpu: Cpu) -> list[Function]:
 
 
 def build(cpu: Cpu) -> Image:
-    return Image(*linker.link([llvm.to_object(print_module(write(cpu)), cpu)]))
+    return _link(write(cpu), cpu)
+
+
+def build_python_entry(cpu: Cpu) -> Image:
+    return _link(cpython.write(cpu), cpu)
+
+
+def _link(functions: list[Function], cpu: Cpu) -> Image:
+    return Image(*linker.link([llvm.to_object(print_module(functions), cpu)]))

@@ -10,6 +10,7 @@ C_INT = Type(DType.int32)
 _CLOCK_MONOTONIC, _CLOCK_MONOTONIC_COARSE = 1, 6
 # Each rounds to nearest and traps nothing, whatever the caller had chosen.
 _FLUSHING_MODES = {"x86_64": 0x9FC0, "aarch64": 1 << 24}
+_RAISED_FLAGS = {"x86_64": 0x3F, "aarch64": 0}  # The bits that record exceptions, and steer nothing.
 _AARCH64_YIELD = 1
 
 
@@ -39,14 +40,19 @@ def pause() -> None:
 
 def flush_denormals() -> Expr:
     """Returns this thread's floating-point mode as it was."""
+    arch, before = lang.target().arch, _float_mode()
+    flushing = before & _RAISED_FLAGS[arch] | _FLUSHING_MODES[arch]
+    with lang.when(flushing.ne(before)):
+        set_float_mode(flushing)
+    return before
+
+
+def _float_mode() -> Expr:
     if lang.target().arch == "x86_64":
         register = lang.array(DType.int32, 1)
         lang.instruction("x86.sse.stmxcsr", None, register)
-        before = register.load().cast(WORD)
-    else:
-        before = lang.instruction("aarch64.get.fpcr", lang.INDEX)
-    set_float_mode(lang.as_expr(_FLUSHING_MODES[lang.target().arch]))
-    return before
+        return register.load().cast(WORD)
+    return lang.instruction("aarch64.get.fpcr", lang.INDEX)
 
 
 def set_float_mode(mode: Expr) -> None:

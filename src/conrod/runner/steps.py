@@ -9,6 +9,8 @@ from conrod.runner import tiles, workers
 from conrod.runner.evaluator import EVALUATE
 from conrod.runner.machine import WORD, address_in, flush_denormals, now_ns, set_float_mode
 
+_MOST_TINY_STEPS = 16  # Between looks at the clock, so that a run can be stopped even if they are slower than stated.
+
 
 def write_run(cpu: Cpu) -> Function:
     """It runs steps until the last has ended, one has failed or the time slice is over, and returns which."""
@@ -16,14 +18,54 @@ def write_run(cpu: Cpu) -> Function:
         frame = lang.pointer_parameter(WORD)
         lang.call(EVALUATE, lang.INDEX, frame, address_in(frame + Frame.ATTACH), (frame + Frame.ATTACH_LENGTH).load())
         callers_mode = flush_denormals()
-        run = _Run(frame)
-        (run.pool + Pool.BUSY).atomic_add(1)
-        status = run.steps()
-        workers.staff(run.pool, run.team, run.seats.value, least=1, most=1)
-        (run.pool + Pool.BUSY).atomic_add(-1)
+        _run_tiny_steps(frame)
+        with lang.when(_can_go_on(frame)):
+            _Run(frame).steps()
         set_float_mode(callers_mode)
-        lang.finish(status)
+        with lang.when(_has_failed(frame)):
+            _take_complaint(frame)
+            lang.finish(Status.FAILED)
+        lang.finish(lang.select(_can_go_on(frame), Status.PAUSED, Status.DONE))
     return function
+
+
+def _run_tiny_steps(frame: Pointer) -> None:
+    """Runs those that come next, back to back, with neither the clock nor the pool."""
+    end = (frame + Frame.STEP).load() + lang.select((frame + Frame.IS_TIMED).load().eq(0), _MOST_TINY_STEPS, 0)
+    with lang.forever():
+        with lang.when(~_can_go_on(frame) | (frame + Frame.STEP).load().eq(end)):
+            lang.leave()
+        step = _next_step(frame)
+        with lang.when((step + StepRecord.IS_TINY).load().eq(0)):
+            lang.leave()
+        tiles.run_tile(step, 0, address_in(frame + Frame.SCRATCH))
+        _advance(frame)
+
+
+def _next_step(frame: Pointer) -> Pointer:
+    return frame + Frame.STEPS + (frame + Frame.STEP).load() * StepRecord.WORDS
+
+
+def _advance(frame: Pointer) -> None:
+    """A step that has failed stays the current one."""
+    (frame + Frame.STEP).store((frame + Frame.STEP).load() + (~_has_failed(frame)).cast(WORD))
+
+
+def _has_failed(frame: Pointer) -> Expr:
+    return (frame + Frame.CONTEXT + abi.ERROR).load().ne(0)
+
+
+def _can_go_on(frame: Pointer) -> Expr:
+    return ((frame + Frame.STEP).load() < (frame + Frame.END).load()) & ~_has_failed(frame)
+
+
+def _take_complaint(frame: Pointer) -> None:
+    context = frame + Frame.CONTEXT
+    assert Frame.DETAILS + abi.MOST_DETAILS <= Frame.STEPS
+    (frame + Frame.COMPLAINT).store((context + abi.ERROR).load() - 1)
+    for detail in range(abi.MOST_DETAILS):
+        (frame + Frame.DETAILS + detail).store((context + abi.DETAILS + detail).load())
+    (context + abi.ERROR).store(0)
 
 
 class _Run:
@@ -38,27 +80,19 @@ class _Run:
         self._deadline = now_ns(coarse=True) + time_slice
         self._last_deadline = self._deadline + time_slice // 4
 
-    def steps(self) -> Expr:
-        frame, status = self.frame, lang.Variable(Status.DONE)
-
-        def stop(outcome: int) -> None:
-            status.set(outcome)
-            lang.leave()
-
+    def steps(self) -> None:
+        frame = self.frame
+        (self.pool + Pool.BUSY).atomic_add(1)
         with lang.forever():
-            number, end = (frame + Frame.STEP).load(), (frame + Frame.END).load()
-            with lang.when(number >= end):
-                stop(Status.DONE)
-            self._step(frame + Frame.STEPS + number * StepRecord.WORDS)
-            with lang.when((frame + Frame.CONTEXT + abi.ERROR).load().ne(0)):
-                self._take_complaint()
-                stop(Status.FAILED)
+            self._step(_next_step(frame))
             with lang.when((frame + Frame.PARKED).load().ne(0)):
-                stop(Status.PAUSED)
-            (frame + Frame.STEP).store(number + 1)
-            with lang.when((now_ns(coarse=True) > self._deadline) & (number + 1 < end)):
-                stop(Status.PAUSED)
-        return status.value
+                lang.leave()
+            _advance(frame)
+            _run_tiny_steps(frame)
+            with lang.when(~_can_go_on(frame) | (now_ns(coarse=True) > self._deadline)):
+                lang.leave()
+        workers.staff(self.pool, self.team, self.seats.value, least=1, most=1)
+        (self.pool + Pool.BUSY).atomic_add(-1)
 
     def _step(self, step: Pointer) -> None:
         count, parked = (step + StepRecord.TILES).load(), (self.frame + Frame.PARKED).load()
@@ -85,11 +119,3 @@ class _Run:
         (self.frame + Frame.PARKED).store(lang.select(left.value > 0, dealt_seats, 0))
         self._done.value += dealt - ran - left.value
         workers.await_tiles(team, self._done.value)
-
-    def _take_complaint(self) -> None:
-        context = self.frame + Frame.CONTEXT
-        assert Frame.DETAILS + abi.MOST_DETAILS <= Frame.STEPS
-        (self.frame + Frame.COMPLAINT).store((context + abi.ERROR).load() - 1)
-        for detail in range(abi.MOST_DETAILS):
-            (self.frame + Frame.DETAILS + detail).store((context + abi.DETAILS + detail).load())
-        (context + abi.ERROR).store(0)

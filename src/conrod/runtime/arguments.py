@@ -20,7 +20,7 @@ def as_input(name: str, dtype: np.dtype[Any], value: object) -> Array:
     """A dense, aligned array of this type. It is the value itself where possible."""
     if type(value) is np.ndarray and value.dtype == dtype and (flags := value.flags).c_contiguous and flags.aligned:
         return value
-    array = _as_array(f"input {name!r}", value)
+    array = as_array(f"input {name!r}", value)
     if array.dtype != dtype and array.dtype.name != dtype.name:  # The name leaves out the byte order.
         raise InputError(f"input {name!r} must have type {dtype}, but has type {array.dtype}")
     return np.require(array, dtype, ("C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"))
@@ -31,7 +31,7 @@ def as_output(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], value: ob
     what = f"the buffer for output {name!r}"
     if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
         raise InputError(f"{what} must be an array, but is a {type(value).__name__}")
-    array = _as_array(what, value)
+    array = as_array(what, value)
     if array.dtype != dtype:
         raise InputError(f"{what} must have type {dtype}, but has type {array.dtype}")
     if array.shape != shape:
@@ -76,7 +76,7 @@ def _misfit(name: str, wanted: sizes.Shape, shape: tuple[int, ...], problem: str
     )
 
 
-def _as_array(what: str, value: Any) -> Array:
+def as_array(what: str, value: Any) -> Array:
     if isinstance(value, np.ndarray):
         return value
     try:

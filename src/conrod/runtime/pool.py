@@ -16,11 +16,12 @@ _T = TypeVar("_T")
 
 class Pool:
     def __init__(self, runner: Image) -> None:
-        code = _immortal(runner.load())
+        code = immortal(runner.load())
         word = ctypes.c_int64
         self.evaluate = ctypes.CFUNCTYPE(word, word, word, word)(code.address_of("conrod_evaluate"))
-        self.run = ctypes.CFUNCTYPE(word, word)(code.address_of("conrod_run"))
-        pages = _immortal(system.allocate_pages(8 * records.Pool.WORDS))
+        self.run_address = code.address_of("conrod_run")
+        self.run = ctypes.CFUNCTYPE(word, word)(self.run_address)
+        pages = immortal(system.allocate_pages(8 * records.Pool.WORDS))
         self.address = pages.address
         self._words = pages.view.cast("q")
         self._cores = system.usable_cores()
@@ -31,7 +32,7 @@ class Pool:
         try:
             return self._spare_teams.pop()
         except IndexError:
-            return _immortal(system.allocate_pages(8 * Team.WORDS)).address
+            return immortal(system.allocate_pages(8 * Team.WORDS)).address
 
     def return_team(self, address: int) -> None:
         self._spare_teams.append(address)
@@ -43,7 +44,7 @@ class Pool:
         needed = max(system.HUGE_PAGE_BYTES, 1 << (scratch_bytes - 1).bit_length(), *(p.size for p in self._scratch))
         for number in range(capacity - 1):
             if number == len(self._scratch) or self._scratch[number].size < needed:
-                self._scratch[number : number + 1] = [_immortal(system.allocate_pages(needed, huge=True))]
+                self._scratch[number : number + 1] = [immortal(system.allocate_pages(needed, huge=True))]
                 self._words[_worker(number) + Worker.SCRATCH] = self._scratch[number].address
         self._words[records.Pool.CAPACITY] = capacity
 
@@ -81,7 +82,7 @@ def _worker(number: int) -> int:
     return records.Pool.WORKERS + number * Worker.WORDS
 
 
-def _immortal(owner: _T) -> _T:
-    """Workers never end, so what they touch must outlive even the interpreter."""
+def immortal(owner: _T) -> _T:
+    """For what must outlive even the interpreter, such as all that workers touch, since they never end."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
     return owner

@@ -20,6 +20,7 @@ from conrod.plan.table import step_record
 from conrod.runtime import arguments
 from conrod.runtime.arguments import Shapes
 from conrod.runtime.pool import shared_pool
+from conrod.runtime.shortcut import Repeat, make_shortcut
 from conrod.runtime.workspace import Frame, LoadedPlan, Workspace
 
 _SLICE_NS = 100_000_000  # Python handles signals between slices.
@@ -97,10 +98,7 @@ class Program:
         One range of `steps` finds what another left in the arena, unless a call has come between or beside them.
         """
         loaded, idle = self._open or refuse_closed()
-        try:
-            workspace = idle.pop()
-        except IndexError:
-            workspace = Workspace(loaded.pool)
+        workspace = _take_workspace(loaded, idle)
         try:
             frame = workspace.frame(loaded, shapes)
             outputs = _outputs(loaded, frame.output_shapes, inputs, into)
@@ -118,6 +116,15 @@ class Program:
             return outputs
         finally:
             idle.append(workspace)  # However the run ended, no thread is at work in it.
+
+    def shortcut(self, entry: Image, shapes: Shapes) -> Repeat | None:
+        """A faster way to run inputs of these shapes, if there is one. It keeps the program's memory alive."""
+        loaded, idle = self._open or refuse_closed()
+        workspace = _take_workspace(loaded, idle)
+        try:
+            return make_shortcut(entry, loaded, idle, workspace, workspace.frame(loaded, shapes), _SLICE_NS)
+        finally:
+            idle.append(workspace)
 
     def _as_inputs(self, inputs: Sequence[object]) -> list[Array]:
         loaded, _ = self._open or refuse_closed()
@@ -145,6 +152,13 @@ class Program:
             return StepTime(step, started, ended, tiles, flops, bytes_moved, convolutions)
 
         return list(map(step_time, numbers))
+
+
+def _take_workspace(loaded: LoadedPlan, idle: list[Workspace]) -> Workspace:
+    try:
+        return idle.pop()
+    except IndexError:
+        return Workspace(loaded.pool)
 
 
 def _outputs(

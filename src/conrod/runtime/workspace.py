@@ -60,7 +60,7 @@ class Frame:
     def measure(self, shapes: Shapes) -> int:
         """Works out the sizes, and returns the bytes of the arena."""
         plan, table = self._loaded.plan, self._loaded.table
-        self.input_shapes = None
+        self.displace()
         bindings = arguments.bind(plan.inputs, shapes)
         for name, register in table.symbols.items():
             self.words[register] = bindings[name]
@@ -79,6 +79,10 @@ class Frame:
         self.words[records.Frame.SCRATCH], self.words[self._loaded.table.arena] = scratch, arena
         self._evaluate(self._loaded.table.place)
         self.input_shapes = shapes
+
+    def displace(self) -> None:
+        self.input_shapes = None
+        self.words[records.Frame.PLACEMENT] += 1
 
     def _evaluate(self, program: array[int]) -> int:
         failed: int = self._loaded.pool.evaluate(self.address, *_extent(program))
@@ -110,7 +114,7 @@ class Workspace:
     def _grow(self, needed: int) -> None:
         if needed > self._memory.size:
             for frame in self._frames.values():
-                frame.input_shapes = None
+                frame.displace()
             self._memory.close()
             # Room to spare takes no memory until it is used, and saves moving when sizes creep up.
             size = needed + min(needed, _SPARE_BYTES)
