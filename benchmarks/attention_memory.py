@@ -8,8 +8,9 @@ from rich.console import Group, RenderableType
 
 import conrod
 from benchmarks import small_models, tables
-from benchmarks.settings import REFERENCE, TOLERANCE, Settings
+from benchmarks.settings import REFERENCE, Settings
 from conrod.inspect.bench import EngineProcess, Progress, Workload, relative_error
+from conrod.inspect.workload import TOLERANCE
 
 LENGTHS = (512, 1024, 2048, 4096, 8192)
 TITLE = "Memory of one layer of attention, with two heads of 64"

@@ -9,10 +9,11 @@ from onnx import helper
 
 from benchmarks import samples, small_models, tables
 from benchmarks.models import MINILM_FILE, MINILM_REPOSITORY
-from benchmarks.settings import REFERENCE, TOLERANCE
+from benchmarks.settings import REFERENCE
 from conrod import system
 from conrod.errors import ConrodError
 from conrod.inspect.bench import Race, Workload, race
+from conrod.inspect.workload import TOLERANCE
 
 
 def fetch_minilm() -> tuple[Path, samples.Inputs]:

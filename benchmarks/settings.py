@@ -9,7 +9,6 @@ from conrod.inspect.bench import Workload
 from conrod.inspect.inputs import read_inputs
 
 REFERENCE = "onnxruntime"  # The peer that results, memory and start-up are held against.
-TOLERANCE = 1e-4  # The most relative L2 error that counts as agreement.
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from rich.console import Group, RenderableType
 
 from benchmarks import tables
 from benchmarks.roofline import Gauge, Roof, Work
-from benchmarks.settings import REFERENCE, TOLERANCE, Settings
+from benchmarks.settings import REFERENCE, Settings
 from conrod.errors import ConrodError
 from conrod.inspect.bench import Comparison, Progress, Race, Workload, race
+from conrod.inspect.workload import TOLERANCE
 
 
 @dataclass(frozen=True)

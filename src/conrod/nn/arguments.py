@@ -11,7 +11,7 @@ import numpy as np
 from conrod.errors import InputError
 from conrod.ir import Array, Shape, Value
 from conrod.ops import Window
-from conrod.runtime.arguments import _as_array, format_shape
+from conrod.runtime.arguments import as_array, format_shape
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
@@ -22,7 +22,7 @@ _T = TypeVar("_T", bound=str)
 
 
 def array(name: str, value: object, least_rank: int = 0) -> Array:
-    result = _as_array(name, value)
+    result = as_array(name, value)
     if result.ndim < least_rank:
         raise InputError(f"{name} must have rank {least_rank} or more, but has shape {format_shape(result.shape)}")
     return result

@@ -26,18 +26,18 @@ class NamedKernel(NamedTuple):
 class KernelLibrary:
     def __init__(self, target: Target) -> None:
         self.texts: dict[str, str] = {}
-        self._target = target
-        self._kernels: dict[tuple[Schedule, tuple[Layout, ...]], NamedKernel] = {}
+        self.target = target
+        self.written: dict[tuple[Schedule, tuple[Layout, ...]], NamedKernel] = {}
 
     def add(self, solver: str, schedule: Schedule, layouts: tuple[Layout, ...]) -> NamedKernel:
         """A kernel is named by the hash of its text, so that equal code is shared, whatever led to it."""
-        if (schedule, layouts) not in self._kernels:
-            written = write_kernel(_UNNAMED, schedule, layouts, self._target, looks_ahead=True)
+        if (schedule, layouts) not in self.written:
+            written = write_kernel(_UNNAMED, schedule, layouts, self.target, looks_ahead=True)
             text = llvm_text.print_module([written.function])
             name = f"{re.sub('[^a-z0-9]', '_', solver)}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
             self.texts[name] = text.replace(_UNNAMED, name)
-            self._kernels[schedule, layouts] = NamedKernel(name, written)
-        return self._kernels[schedule, layouts]
+            self.written[schedule, layouts] = NamedKernel(name, written)
+        return self.written[schedule, layouts]
 
     def compile(self, cache: Cache | None, progress: Callable[[int, int], None] | None) -> Image:
         objects = []
@@ -48,7 +48,7 @@ class KernelLibrary:
         return Image(*linker.link(objects))
 
     def _object(self, text: str, cache: Cache | None) -> bytes:
-        cpu = self._target.cpu
+        cpu = self.target.cpu
         key = f"{llvm.VERSION} {llvm.OPTIONS} {cpu.fingerprint()} {hashlib.sha256(text.encode()).hexdigest()}"
         if cache and (stored := cache.get(_CACHE_KIND, key)):
             return stored

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -62,6 +63,7 @@ class Kernel:
         self._weights: Weights | None = None
         self._sizes: dict[Size, Expr] = {}
         self._tiles: Size = 1
+        self._section: ExitStack | None = None
         self._scratch_bytes = self._scratch_in_use = 0
         self._complaints: list[str] = []
 
@@ -78,8 +80,22 @@ class Kernel:
 
         Tiles are numbered with the last count innermost, and each thread starts on a run of consecutive ones.
         """
-        self._tiles = sizes.product(counts)
-        return self.unravel(self._tile, counts)
+        first = self._tiles if self._section else 0
+        self._tiles = first + sizes.product(counts)
+        if self._section:
+            is_mine = (self._tile >= self.size(first)) & (self._tile < self.size(self._tiles))
+            self._section.enter_context(lang.when(is_mine))
+        return self.unravel(self._tile - self.size(first), counts)
+
+    @contextmanager
+    def section(self) -> Iterator[None]:
+        """For a kernel of several parts. Each one's grid takes the next tiles, and what follows is for those alone."""
+        if not self._section:
+            self._tiles = 0
+        self._looks_ahead = False  # That needs the number of tiles, which later sections will raise.
+        self._section = ExitStack()
+        with self._section:
+            yield
 
     def unravel(self, flat: Index, shape: Shape) -> list[Expr]:
         """The index of the element that is `flat` places into a row-major tensor."""

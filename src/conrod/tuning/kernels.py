@@ -35,10 +35,10 @@ class BorrowingLibrary(KernelLibrary):
     """Takes from the lender what that has written already."""
 
     def __init__(self, lender: KernelLibrary) -> None:
-        super().__init__(lender._target)
+        super().__init__(lender.target)
         self._lender = lender
 
     def add(self, solver: str, schedule: Schedule, layouts: tuple[Layout, ...]) -> NamedKernel:
-        if kernel := self._lender._kernels.get((schedule, layouts)):
+        if kernel := self._lender.written.get((schedule, layouts)):
             self.texts[kernel.name] = self._lender.texts[kernel.name]
         return kernel or super().add(solver, schedule, layouts)

@@ -66,7 +66,8 @@ def window_operand(builder: ops.Builder, x: Value, window: ops.Window) -> Operan
 
 
 def padding_cycles(x: Value, window: ops.Window, target: Target) -> float:
-    return target.estimate(x.type.nbytes) / _COPIED_BYTES_PER_CYCLE if window.is_padded else 0
+    padded = map(sizes.total, zip(x.shape, (0, 0, *window.before), (0, 0, *window.after), strict=True))
+    return target.estimate(sizes.product(padded)) * F32.itemsize / _COPIED_BYTES_PER_CYCLE if window.is_padded else 0
 
 
 def packed_filters(builder: ops.Builder, w: Value, groups: int, width: int) -> Value:

@@ -27,6 +27,7 @@ from conrod.solvers.layouts import ROW_MAJOR
 
 _GROUP_SIZES = (1, 2, 4, 8)
 _LONGEST_STRIP = 8
+_SLOWDOWN_FROM_L2 = 1.3
 _STORE_CYCLES = 2.0  # To put one vector of a patch in place,
 _COPY_CYCLES = 5.0  # and to fetch it first.
 
@@ -121,9 +122,8 @@ def _cuts(layer: Layer, feeder: Layer | None, target: Target) -> Iterator[_Cut]:
             products = -(-pixels // tile.rows) * (feeding.depth * tile.step_cycles(cpu) + finish)
             filling += overlapped(products, 4 * feeding.depth * tile.width / cpu.memory_bytes_per_cycle)
         rows_in_use = 4 * tile.width * math.prod((*window.spans[:-1], patch[-1]))
-        per_vector = (
-            group * window.taps / cpu.fma_pipes * (1 if rows_in_use <= cpu.l1_bytes * 3 // 4 else 1.3) + finishing
-        )
+        slowdown = 1 if rows_in_use <= cpu.l1_bytes * 3 // 4 else _SLOWDOWN_FROM_L2
+        per_vector = group * window.taps / cpu.fma_pipes * slowdown + finishing
         yield _Cut(
             tile, region, strip, tiles, tiles * (filling + math.prod(region) * tile.vectors * per_vector) + fixed
         )

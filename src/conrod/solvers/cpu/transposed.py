@@ -10,10 +10,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -181,11 +180,9 @@ class PhasedConv(Schedule):
         x, *others = inputs
         filters = [others.pop(0) if family.taps else None for family in self.families]
         results = Destination.of(output, self.epilogue, others).innermost(1)
-        sections = _Sections(kernel)
         for family, blocking, panels in zip(self.families, self.blockings, filters, strict=True):
-            with sections.section:
-                self._emit_family(cast(Kernel, sections), family, blocking, x, panels, results)
-        kernel.grid(sections.tiles)
+            with kernel.section():
+                self._emit_family(kernel, family, blocking, x, panels, results)
 
     def _emit_family(
         self,
@@ -274,24 +271,3 @@ class PhasedDepthwise(Schedule):
 
 def _looked_up(numbers: Sequence[int], index: Expr) -> Expr:
     return lang.as_expr(numbers[0]) if len(set(numbers)) == 1 else (lang.table(numbers, DType.int64) + index).load()
-
-
-class _Sections:
-    """Stands in for a kernel that holds several products. Each grid takes the next run of the step's tiles.
-
-    What follows a grid, up to the end of the `section` around it, runs for those tiles alone.
-    """
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.section = ExitStack()
-        self.tiles: Size = 0
-        self._kernel = kernel
-        (self._tile,) = kernel.grid(sizes.LARGEST_FREE_SIZE)  # The true count is known only at the end.
-
-    def grid(self, *counts: Size) -> list[Expr]:
-        first, self.tiles = self._kernel.size(self.tiles), self.tiles + sizes.product(counts)
-        self.section.enter_context(lang.when((self._tile >= first) & (self._tile < self._kernel.size(self.tiles))))
-        return self._kernel.unravel(self._tile - first, counts)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._kernel, name)
