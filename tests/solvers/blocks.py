@@ -1,11 +1,13 @@
 """Rows of the table that have several layers, for the solvers that take a run of them at once."""
 
 import math
+import random
 
 import numpy as np
 
 from conrod import ops
 from conrod.ops.scalars import call
+from tests.codegen.harness import FULL
 from tests.passes.support import window
 from tests.solvers.case import Input, row
 
@@ -99,6 +101,31 @@ def fed_depthwise():
     yield block("expand-depthwise-only-padding", [conv(19, biased=False), conv(None, 2, padding=9)], (1, 5, 2, 3))
 
 
+def drawn_block(seed):
+    """Layers in an order that nobody planned. Every window is padded enough to fit."""
+    rng = random.Random(seed)
+
+    def layer():
+        size, stride, width = rng.choice((2, 3, 5)), rng.choice((1, 1, 2, 3)), rng.choice((2, 7, 16, 35))
+        pooled = window(size, stride=stride, padding=size // 2)
+        return rng.choice(
+            [
+                conv(width, stride=rng.choice((1, 1, 2))),
+                conv(None, size, stride=stride, padding=size // 2 + rng.choice((0, 0, 3))),
+                linear(width),
+                plain(ops.Pool(rng.choice(("max", "mean")), pooled, count_padding=rng.random() < 0.5)),
+                plain(rng.choice([ops.Softmax(1), ops.Softmax(3), ops.Normalize((rng.choice((1, 3)),), 1.0)])),
+            ]
+        )
+
+    layers = [layer() for _ in range(rng.randint(1, 3))]
+    layers.insert(rng.randint(0, len(layers)), conv(19))
+    shape = (rng.choice((1, 3)), rng.choice((3, 16, 21)), rng.choice((1, 2, 13, 30)), rng.choice((1, 5, 18)))
+    epilogue = rng.choice((None, "bias", "rows", "channels", "residual"))
+    return block(f"drawn-block{seed}", layers, shape, epilogue=epilogue, poison=False)
+
+
 def blocks():
+    yield from map(drawn_block, range(100 if FULL else 2))
     yield from bands()
     yield from fed_depthwise()

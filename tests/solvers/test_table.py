@@ -19,7 +19,7 @@ from tests.solvers.table import CASES
 
 LARGE = [case for case in CASES if "large" in case.name or "deep" in case.name]
 BANDS = [case for case in CASES if case.name.startswith("bands")]
-SCHEDULED = [case for case in CASES if re.match("matmul|(de)?conv|attention|.*depthwise", case.name)]
+SCHEDULED = [case for case in CASES if re.match("matmul|(de)?conv|attention|drawn-block|.*depthwise", case.name)]
 FOREIGN = [cpu for cpu in CPUS if cpu not in RUNNABLE]
 
 
