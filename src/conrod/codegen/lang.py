@@ -49,6 +49,8 @@ __all__ = [
     "lanes_below",
 ]
 
+_AARCH64_YIELD = 1
+
 _V = TypeVar("_V", Expr, Pointer)
 
 
@@ -290,6 +292,14 @@ def function_address(name: str) -> Pointer:
 def instruction(name: str, returns: Type | None, *args: Pointer | Index) -> Expr:
     """A target's own instruction, by LLVM's name for it. The caller checks the target, and has a fallback."""
     return call(f"llvm.{name}", returns, *args)
+
+
+def pause() -> None:
+    """Tells the core that this thread is spinning."""
+    if target().arch == "x86_64":
+        instruction("x86.sse2.pause", None)
+    else:
+        instruction("aarch64.hint", None, constant(_AARCH64_YIELD, DType.int32))
 
 
 def barrier() -> None:

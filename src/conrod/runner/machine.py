@@ -11,7 +11,6 @@ _CLOCK_MONOTONIC, _CLOCK_MONOTONIC_COARSE = 1, 6
 # Each rounds to nearest and traps nothing, whatever the caller had chosen.
 _FLUSHING_MODES = {"x86_64": 0x9FC0, "aarch64": 1 << 24}
 _RAISED_FLAGS = {"x86_64": 0x3F, "aarch64": 0}  # The bits that record exceptions, and steer nothing.
-_AARCH64_YIELD = 1
 
 
 def c_int(value: int) -> Expr:
@@ -28,14 +27,6 @@ def now_ns(*, coarse: bool = False) -> Expr:
     time = lang.array(WORD, 2)
     lang.call("clock_gettime", C_INT, c_int(_CLOCK_MONOTONIC_COARSE if coarse else _CLOCK_MONOTONIC), time)
     return time.load() * 10**9 + (time + 1).load()
-
-
-def pause() -> None:
-    """Tells the core that this thread is spinning."""
-    if lang.target().arch == "x86_64":
-        lang.instruction("x86.sse2.pause", None)
-    else:
-        lang.instruction("aarch64.hint", None, c_int(_AARCH64_YIELD))
 
 
 def flush_denormals() -> Expr:

@@ -9,7 +9,7 @@ from conrod.codegen.syntax import Function
 from conrod.hardware import Cpu
 from conrod.plan.records import MOST_THREADS, Pool, Team, Worker
 from conrod.runner import tiles
-from conrod.runner.machine import C_INT, WORD, address_in, c_int, flush_denormals, now_ns, pause
+from conrod.runner.machine import C_INT, WORD, address_in, c_int, flush_denormals, now_ns
 
 _WORKER, _STAFF = "conrod_worker", "conrod_staff"
 _SPIN_NS = 700_000  # Long enough that a loop of runs finds the workers awake.
@@ -52,7 +52,7 @@ def await_tiles(team: Pointer, done: Expr) -> None:
     with lang.forever():
         with lang.when((team + Team.DONE).atomic_load().eq(done)):
             lang.leave()
-        pause()
+        lang.pause()
         pauses.value += 1
         with lang.when((pauses.value % _PAUSES_PER_LOOK).eq(0)):
             now = now_ns()
@@ -127,7 +127,7 @@ def _spin_for_tiles(worker: Pointer) -> Expr:
     with lang.forever():
         with lang.when(_has_tiles(worker) | pauses.value.eq(_PAUSES_PER_LOOK)):
             lang.leave()
-        pause()
+        lang.pause()
         pauses.value += 1
     return pauses.value < _PAUSES_PER_LOOK
 

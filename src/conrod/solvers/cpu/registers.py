@@ -114,9 +114,17 @@ class Sums:
                 yield row, column, total.value
 
     def load(self, source: Pointer, row_stride: Index) -> None:
+        for total, stored in self._beside(source, row_stride):
+            total.value = stored
+
+    def add(self, source: Pointer, row_stride: Index) -> None:
+        for total, stored in self._beside(source, row_stride):
+            total.value += stored
+
+    def _beside(self, source: Pointer, row_stride: Index) -> Iterator[tuple[lang.Variable[Expr], Expr]]:
         for row, sums in enumerate(self._sums):
             for column, total in zip(self._columns, sums, strict=True):
-                total.value = (source + row * row_stride + column).load(self._tile.lanes)
+                yield total, (source + row * row_stride + column).load(self._tile.lanes)
 
     def store(self, to: Pointer, row_stride: Index) -> None:
         for row, column, total in self:

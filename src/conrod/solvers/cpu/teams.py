@@ -63,9 +63,8 @@ class Team:
                     yield phase, part
                     (board + _FINISHED).atomic_add(1)
                     pauses.set(0)
-            if lang.target().arch == "x86_64":
-                with lang.when(pauses.value > 0):
-                    lang.instruction("x86.sse2.pause", None)
+            with lang.when(pauses.value > 0):
+                lang.pause()
             pauses.value += 1
             with lang.when((pauses.value % _PAUSES_PER_YIELD).eq(0)):  # A member may be waiting for this very core.
                 lang.call("sched_yield", Type(DType.int32))

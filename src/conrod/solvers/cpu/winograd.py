@@ -27,9 +27,10 @@ from conrod.solvers.layouts import ROW_MAJOR
 _FEWEST_CHANNELS = 8
 _MOST_WEIGHT_BYTES = 64 << 20
 _MOST_POINTS_IN_ALL = 81  # The transforms are straight-line code.
-# The rounding errors of two transforms multiply. At 128 channels, the worst result of F(4,3) on both axes is off by
-# 8e-6 of a typical one, and of F(6,3) on both by 5e-5. So F(6,3) pairs only with F(2,3), or serves 1-D filters.
-_MOST_DEGREES = 12
+# How much a transform of each degree magnifies rounding errors, as measured from F(2,3) up. Those of two axes
+# multiply, and up to the limit, results stay within 1e-5 of a typical one. So F(6,3) pairs only with F(2,3).
+_ERROR_GROWTH = {1: 1.0, 3: 1.4, 4: 1.4, 5: 2.1, 6: 2.4, 7: 4.2, 8: 5.0}
+_MOST_ERROR_GROWTH = 7.0
 _TRANSFORM_CYCLES = 4.0  # For one vector at one point, in either transform.
 _REARRANGED_ELEMENTS_PER_CYCLE = 0.3
 _CYCLES_PER_BYTE_HELD = 0.02  # Transformed filters take memory, which a slight gain is not worth.
@@ -87,7 +88,7 @@ def _transforms(taps: int, stride: int) -> list[Transform]:
 
 def _is_practical(transforms: Sequence[Transform], channels: int, filters: int) -> bool:
     points = math.prod(each.points for each in transforms)
-    is_accurate = sum(each.degree for each in transforms) <= _MOST_DEGREES
+    is_accurate = math.prod(_ERROR_GROWTH[each.degree] for each in transforms) <= _MOST_ERROR_GROWTH
     return is_accurate and points <= _MOST_POINTS_IN_ALL and 4 * points * channels * filters <= _MOST_WEIGHT_BYTES
 
 

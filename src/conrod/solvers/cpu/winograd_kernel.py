@@ -21,6 +21,10 @@ from conrod.solvers.cpu.toom_cook import Transform
 from conrod.solvers.interface import Schedule
 from conrod.solvers.kernel import Destination, Kernel, Tensor
 
+# Large transforms magnify the rounding errors of a long sum, so theirs are added up in runs.
+_FORGIVING_DEGREES = 9
+_LONGEST_SUM = 128
+
 
 @dataclass(frozen=True)
 class Winograd(Schedule):
@@ -99,15 +103,22 @@ class Winograd(Schedule):
         ahead = Prefetcher(
             panel + channels * tile.width, 4 * tile.width * unroll, row_tiles, -(-self.block // tile.rows)
         )
+        is_exacting = sum(each.degree for each in self.transforms) > _FORGIVING_DEGREES
+        runs = -(-channels // _LONGEST_SUM) if is_exacting else 1
+        run = -(-channels // (runs * unroll)) * unroll
         short, taller = rows // row_tiles, rows % row_tiles
         for point in lang.loop(self.points):
             for row_tile in lang.loop(row_tiles, never_empty=True):
                 first = row_tile * short + lang.minimum(row_tile, taller)
                 for height in lang.cases(short + (row_tile < taller).cast(DType.int64), sorted(heights, reverse=True)):
-                    sums = Sums(replace(tile, rows=height))
-                    starts = [sources.row(point, first) + i * sources.row_stride for i in range(height)]
-                    sums.multiply(starts, panel + point * channels * tile.width, channels, unroll, ahead)
-                    sums.store(products.row(point, first), products.row_stride)
+                    for start in lang.loop(0, channels, run):
+                        sums = Sums(replace(tile, rows=height))
+                        starts = [sources.row(point, first) + start + i * sources.row_stride for i in range(height)]
+                        length = lang.minimum(run, channels - start) if channels % run else run
+                        sums.multiply(starts, panel + (point * channels + start) * tile.width, length, unroll, ahead)
+                        with lang.when(start > 0):
+                            sums.add(products.row(point, first), products.row_stride)
+                        sums.store(products.row(point, first), products.row_stride)
 
     def _transform_products(
         self, products: _Planes, row: Expr, results: Destination, corner: Sequence[Expr], column: Expr
