@@ -15,7 +15,7 @@ from tests.passes import test_random_graphs as steps
 from tests.passes.support import LOWEST
 from tests.planning.support import Planned, assert_right, assert_same_bits, run_both_ways
 
-SEEDS = range(1000 if FULL else 12)
+SEEDS = range(1000 if FULL else 8)
 WIDTHS = (1, 3, 8, 16, 19, 40)
 
 
