@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from conrod.errors import ModelError
-from conrod.ir import Array, DType, Guards, Op, Size, TensorType, sizes
+from conrod.ir import Array, DType, Formula, Guards, Op, Size, TensorType, sizes
+from conrod.ops import scalars
 from conrod.ops.checks import common_dtype, require_float, require_rank, widen
 from conrod.ops.reductions import Softmax
 
@@ -37,11 +38,13 @@ class Attention(Op):
     """`softmax(scale * q @ k.T + mask) @ v`, on tensors laid out as (batch, head, position, feature).
 
     The inputs are q, k, v and optionally a mask that broadcasts to the scores. Batch and head broadcast.
+    Given a formula as `mask`, the inputs after v are its operands, and each broadcasts so.
     With `nan_rows_to_zero`, a row of weights that would be NaN (every key at minus infinity) is zero.
     """
 
     scale: float
     nan_rows_to_zero: bool = False
+    mask: Formula | None = None
 
     def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
         q, k, v, *mask = inputs
@@ -53,10 +56,11 @@ class Attention(Op):
         heads = guards.broadcast([each.shape[:2] for each in (q, k, v)])
         for each in mask:
             guards.broadcasts_to(each.shape, (*heads, q.shape[2], k.shape[2]))
-        return TensorType(common_dtype(inputs), (*heads, q.shape[2], v.shape[3]))
+        added = [TensorType(self.mask.dtype, ())] if self.mask else mask
+        return TensorType(common_dtype([q, k, v, *added]), (*heads, q.shape[2], v.shape[3]))
 
     def reference(self, inputs: Sequence[Array]) -> Array:
-        q, k, v, *mask = map(widen, inputs)
+        q, k, v, *mask = map(widen, [*inputs[:3], scalars.evaluate(self.mask, inputs[3:])] if self.mask else inputs)
         weights = Softmax(3).reference([self.scale * (q @ k.swapaxes(2, 3)) + sum(mask)])
         return np.asarray((np.nan_to_num(weights) if self.nan_rows_to_zero else weights) @ v)
 

@@ -15,6 +15,7 @@ from conrod.passes import (
     indexing,
     inference,
     lowering,
+    masks,
     narrowing,
     norms,
     pointwise,
@@ -46,6 +47,7 @@ PIPELINE = (
     Pass("merge-pointwise", rewriting(*_TIDY, pointwise.merge, *epilogues.RULES)),
     Pass("narrow-to-what-is-read", rewriting(*_TIDY, narrowing.slice_inputs_instead)),
     Pass("merge-products", rewriting(siblings.merge_products, views.merge_slices)),
+    Pass("inline-masks", rewriting(masks.inline)),
 )
 
 

@@ -18,6 +18,7 @@ from conrod.codegen import lang, maths
 from conrod.codegen.lang import Expr, Index, Pointer
 from conrod.ir import sizes
 from conrod.solvers.cpu.blocking import makespan
+from conrod.solvers.cpu.masks import Mask
 from conrod.solvers.cpu.registers import F32, RegisterTile, Sums, most_rows, register_tiles
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
 from conrod.solvers.kernel import Kernel, Tensor
@@ -72,7 +73,7 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
                 scoring = RegisterTile(summing.rows, vectors, cpu.lanes)
                 most_keys = min(_MOST_KEYS, cpu.l2_bytes // 4 // (4 * (depth + features)))
                 key_block = max(1, most_keys // scoring.width) * scoring.width
-                yield FlashAttention(op.scale, op.nan_rows_to_zero, scoring, summing, block, key_block)
+                yield FlashAttention(op, scoring, summing, block, key_block)
 
     estimate = cycles(min(queries, _MOST_QUERIES), 1)
     for schedule in itertools.islice(itertools.chain(*map(schedules, ranked)), None if target.thorough else 1):
@@ -81,8 +82,7 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
 
 @dataclass(frozen=True)
 class FlashAttention(Schedule):
-    scale: float
-    nan_rows_to_zero: bool
+    op: ops.Attention
     scoring: RegisterTile
     summing: RegisterTile
     query_block: int
@@ -93,11 +93,11 @@ class FlashAttention(Schedule):
         blocks = sizes.ceildiv(queries, self.query_block)
         *head, block = kernel.grid(*heads, blocks)
         q, k, v = (each.broadcast_to((*heads, *each.shape[2:])).at(*head) for each in inputs[:3])
-        mask = inputs[3].broadcast_to((*heads, queries, keys)).at(*head) if len(inputs) > 3 else None
+        mask = Mask.of(self.op.mask, inputs[3:], (*heads, queries, keys))
         first = block * self.query_block
         end = lang.minimum(first + self.query_block, kernel.size(queries))
 
-        state = _Head(self, kernel, q, k, v, mask)
+        state = _Head(self, kernel, q, k, v, mask.at(*head) if mask else None)
         state.reset(end - first)
         for start in lang.loop(0, kernel.size(keys), self.key_block):
             count = lang.minimum(self.key_block, kernel.size(keys) - start)
@@ -112,7 +112,7 @@ class _Head:
     """A tile's scratch memory, and the stages that work on it. A `slot` numbers a query within the tile."""
 
     def __init__(
-        self, schedule: FlashAttention, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
+        self, schedule: FlashAttention, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor, mask: Mask | None
     ) -> None:
         self._schedule, self._q, self._k, self._v, self._mask = schedule, q, k, v, mask
         self._lanes, self._rows = schedule.scoring.lanes, schedule.scoring.rows
@@ -142,7 +142,7 @@ class _Head:
             for feature in lang.loop(0, depth, lanes):
                 present = depth - feature if depth % lanes else None
                 rows = (self._k.at(start + lang.minimum(key + i, count - 1)) for i in range(lanes))
-                square = [row.load(feature, lanes, present) * self._schedule.scale for row in rows]
+                square = [row.load(feature, lanes, present) * self._schedule.op.scale for row in rows]
                 for i, column in enumerate(lang.transpose(square)):  # Rows past the depth are overwritten or unread.
                     (self._keys + key * depth + feature * lanes + i * lanes).store(column)
         for key in lang.loop(count, never_empty=True):
@@ -170,12 +170,12 @@ class _Head:
 
     def finish(self, slot: Expr, output: Tensor) -> None:
         lanes, total = self._schedule.summing.lanes, (self._totals + slot).load()
-        is_defined = total > 0 if self._schedule.nan_rows_to_zero else self._k.size(0) > 0
+        is_defined = total > 0 if self._schedule.op.nan_rows_to_zero else self._k.size(0) > 0
         for column in range(0, self._features, lanes):
             mean = (self._sums + slot * self._width + column).load(lanes) * (1 / total)
             output.store(column, lang.select(is_defined, mean, 0.0), self._features - column)
 
-    def _reach(self, mask: Tensor, slot: Expr, start: Expr, count: Expr) -> Expr:
+    def _reach(self, mask: Mask, slot: Expr, start: Expr, count: Expr) -> Expr:
         """How many of the block's keys can matter to a query. All do while the mask has left it no other."""
         lanes = self._lanes
         end = lang.Variable(count)
@@ -205,7 +205,7 @@ class _Head:
                         sums.step([query + feature + u for query in queries], keys, vector_stride=depth * lanes)
                 sums.store(self._scores + key, self._score_stride)
 
-    def _softmax(self, masks: Sequence[Tensor | None], slot: Expr, start: Expr, count: Expr) -> None:
+    def _softmax(self, masks: Sequence[Mask | None], slot: Expr, start: Expr, count: Expr) -> None:
         """Turns scores into weights. The rows go side by side, so that none waits on its own last instruction."""
         lanes = self._lanes
         rows = [self._scores + i * self._score_stride for i in range(self._rows)]

@@ -13,6 +13,7 @@ from conrod.ir import DType, Size, sizes
 from conrod.ops import Attention
 from conrod.solvers.cpu import arithmetic, tiling
 from conrod.solvers.cpu.general import sums
+from conrod.solvers.cpu.masks import Mask
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target
 from conrod.solvers.kernel import Kernel, Tensor
 from conrod.solvers.layouts import Need
@@ -36,12 +37,12 @@ class PlainAttention(Schedule):
 
     def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
         q, k, v = (each.broadcast_to(output.shape[:2] + each.shape[2:]) for each in inputs[:3])
-        masks = [each.broadcast_to((*output.shape[:3], k.shape[2])) for each in inputs[3:]]
+        masks = Mask.of(self.op.mask, inputs[3:], (*output.shape[:3], k.shape[2]))
         lanes = sums.lanes_for(kernel.target, v.dtype, output.shape[3])
         cycles = sums.vector_cycles(kernel.cpu, v.dtype, lanes, _terms(kernel.cpu, q.dtype, k.shape[2], k.shape[3]))
         for index, spans in tiling.rows(kernel, output.shape, lanes, cycles):
             query, keys, values = q.at(*index), k.at(*index[:2]), v.at(*index[:2])
-            mask = masks[0].at(*index) if masks else None
+            mask = masks.at(*index) if masks else None
             peak = lang.Variable(lang.constant(-math.inf, formulas.working_type(q.dtype)))
             for key in lang.loop(k.size(2)):
                 peak.value = lang.maximum(self._score(query, keys, mask, key), peak.value)
@@ -55,7 +56,7 @@ class PlainAttention(Schedule):
                 has_weights = total.value > 0 if self.op.nan_rows_to_zero else total.value.ne(0)
                 output.at(*index).store(span.start, lang.select(has_weights, mixed.value / total.value, 0), span.inside)
 
-    def _score(self, query: Tensor, keys: Tensor, mask: Tensor | None, key: Expr) -> Expr:
+    def _score(self, query: Tensor, keys: Tensor, mask: Mask | None, key: Expr) -> Expr:
         lanes = tiling.lanes_for(query.kernel.cpu, [query.dtype], query.shape[0])
         products = sums.zeros(query.dtype, lanes)
         for span in tiling.vectors(0, query.size(0), lanes):

@@ -1,0 +1,62 @@
+"""A causal mask is worked out inside attention, on every solver."""
+
+import numpy as np
+import pytest
+
+from conrod import ops
+from conrod.api.direct import run_compilation
+from conrod.hardware import host_cpu
+from conrod.ir import DType, sizes, verify
+from conrod.passes import optimise
+from conrod.planning import plan_graph
+from conrod.solvers.cpu import SOLVERS
+from conrod.solvers.interface import Target
+
+LOWEST = float(np.finfo(np.float32).min)
+
+
+def causal_attention(length, fill=LOWEST, bias=False):
+    builder = ops.Builder()
+    x = builder.input("x", DType.float32, (2, 3, length, 8))
+    present = builder.input("present", DType.bool, (2, 1, 1, length))
+    positions = builder.apply(ops.Iota(length))
+    is_earlier = builder.call("le", positions, builder.reshape(positions, (length, 1)))
+    kept = builder.input("bias", DType.float32, (length, length)) if bias else builder.constant(0, DType.float32)
+    mask = builder.call("select", builder.call("and", is_earlier, present), kept, fill)
+    builder.graph.outputs["y"] = builder.apply(ops.Attention(0.3), x, x, x, mask)
+    return builder.graph
+
+
+def inlined(graph):
+    verify(optimise(graph))
+    return graph.outputs["y"].op.mask is not None
+
+
+@pytest.mark.parametrize("solver", ["attention", "general"])
+@pytest.mark.parametrize("fill", [LOWEST, -np.inf, -1e4])
+def test_results_stay_the_same_even_where_every_key_is_masked(solver, fill):
+    length = sizes.symbol("length", 1)
+    graph = causal_attention(length, fill)
+    assert inlined(graph)
+    solvers = {name: SOLVERS[name] for name in (solver, "pointwise", "counting")}
+    compilation = plan_graph(graph, Target(host_cpu(), 2, {"length": 128}), solvers=solvers)
+    rng = np.random.default_rng(0)
+    for n in (1, 17, 600):
+        present = np.ones((2, 1, 1, n), bool)
+        present[1, ..., : n // 3] = fill == -1e4  # Padded on the left, so the first queries have no key.
+        feeds = {"x": rng.standard_normal((2, 3, n, 8), np.float32), "present": present}
+        (result,) = run_compilation(compilation, list(feeds.values()), threads=2, guarded=True)
+        expected = ops.interpret(causal_attention(length, fill), feeds)["y"]
+        np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_the_arena_is_linear_in_the_length():
+    graph = optimise(causal_attention(sizes.symbol("length", 1)))
+    plan = plan_graph(graph, Target(host_cpu(), 2, {"length": 128})).plan
+    short, long = (sum(sizes.evaluate(each.nbytes, {"length": n}) for each in plan.buffers) for n in (1024, 8192))
+    assert long <= 8 * short
+
+
+def test_a_small_mask_and_one_with_a_square_operand_stay_tensors():
+    assert not inlined(causal_attention(64))
+    assert not inlined(causal_attention(sizes.symbol("length", 1), bias=True))
