@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
@@ -82,20 +83,6 @@ def _attention(
     if causal:
         query, key = builder.reshape(builder.apply(Iota(queries)), (1, 1, queries, 1)), builder.apply(Iota(keys))
         mask = builder.call("select", builder.call("le", key, query), mask or builder.constant(0, q.dtype), -math.inf)
-    tensors = [q, k, v, *([mask] if mask else [])]
-    if groups in (1, heads):
-        return builder.apply(op, *tensors)
-    result = builder.apply(op, *(_groups_as_batch(builder, each, batch, groups) for each in tensors))
-    return builder.reshape(result, (batch, heads, *result.shape[2:]))
-
-
-def _groups_as_batch(builder: Builder, x: Value, batch: int, groups: int) -> Value:
-    """Then a group's one head of keys broadcasts to its heads of queries, and is not copied."""
-    if x.shape[:2] == (1, 1):
-        return x
-    split = builder.reshape(
-        x, (x.shape[0], *((1, 1) if x.shape[1] == 1 else (groups, x.shape[1] // groups)), *x.shape[2:])
-    )
-    return builder.reshape(
-        builder.broadcast(split, (batch, groups, *split.shape[2:])), (batch * groups, *split.shape[2:])
+    return builder.apply(
+        replace(op, shared_by=heads // groups if groups > 1 else 1), q, k, v, *([mask] if mask else [])
     )

@@ -39,12 +39,14 @@ class Attention(Op):
 
     The inputs are q, k, v and optionally a mask that broadcasts to the scores. Batch and head broadcast.
     Given a formula as `mask`, the inputs after v are its operands, and each broadcasts so.
+    Each head of keys and values serves `shared_by` consecutive heads of queries.
     With `nan_rows_to_zero`, a row of weights that would be NaN (every key at minus infinity) is zero.
     """
 
     scale: float
     nan_rows_to_zero: bool = False
     mask: Formula | None = None
+    shared_by: int = 1
 
     def infer(self, inputs: Sequence[TensorType], guards: Guards) -> TensorType:
         q, k, v, *mask = inputs
@@ -53,7 +55,7 @@ class Attention(Op):
         require_float(q)
         guards.equal(q.shape[3], k.shape[3], "queries of {} features cannot attend to keys of {}")
         guards.equal(k.shape[2], v.shape[2], "there are {} keys but {} values")
-        heads = guards.broadcast([each.shape[:2] for each in (q, k, v)])
+        heads = guards.broadcast([q.shape[:2], *((x.shape[0], x.shape[1] * self.shared_by) for x in (k, v))])
         for each in mask:
             guards.broadcasts_to(each.shape, (*heads, q.shape[2], k.shape[2]))
         added = [TensorType(self.mask.dtype, ())] if self.mask else mask
@@ -61,6 +63,7 @@ class Attention(Op):
 
     def reference(self, inputs: Sequence[Array]) -> Array:
         q, k, v, *mask = map(widen, [*inputs[:3], scalars.evaluate(self.mask, inputs[3:])] if self.mask else inputs)
+        k, v = (np.repeat(each, self.shared_by, 1) for each in (k, v))
         weights = Softmax(3).reference([self.scale * (q @ k.swapaxes(2, 3)) + sum(mask)])
         return np.asarray((np.nan_to_num(weights) if self.nan_rows_to_zero else weights) @ v)
 

@@ -10,12 +10,12 @@ from conrod.passes import (
     activations,
     algebra,
     attention,
+    attention_operands,
     constants,
     epilogues,
     indexing,
     inference,
     lowering,
-    masks,
     narrowing,
     norms,
     pointwise,
@@ -47,7 +47,7 @@ PIPELINE = (
     Pass("merge-pointwise", rewriting(*_TIDY, pointwise.merge, *epilogues.RULES)),
     Pass("narrow-to-what-is-read", rewriting(*_TIDY, narrowing.slice_inputs_instead)),
     Pass("merge-products", rewriting(siblings.merge_products, views.merge_slices)),
-    Pass("inline-masks", rewriting(masks.inline)),
+    Pass("slim-attention", rewriting(attention_operands.share_heads, attention_operands.inline_mask)),
 )
 
 

@@ -18,7 +18,7 @@ from conrod.codegen import lang, maths
 from conrod.codegen.lang import Expr, Index, Pointer
 from conrod.ir import sizes
 from conrod.solvers.cpu.blocking import makespan
-from conrod.solvers.cpu.masks import Mask
+from conrod.solvers.cpu.heads import Mask, one_head
 from conrod.solvers.cpu.registers import F32, RegisterTile, Sums, most_rows, register_tiles
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target, require
 from conrod.solvers.kernel import Kernel, Tensor
@@ -92,7 +92,7 @@ class FlashAttention(Schedule):
         heads, queries, keys = output.shape[:2], output.shape[2], inputs[1].shape[2]
         blocks = sizes.ceildiv(queries, self.query_block)
         *head, block = kernel.grid(*heads, blocks)
-        q, k, v = (each.broadcast_to((*heads, *each.shape[2:])).at(*head) for each in inputs[:3])
+        q, k, v = one_head(self.op, inputs, heads, *head)
         mask = Mask.of(self.op.mask, inputs[3:], (*heads, queries, keys))
         first = block * self.query_block
         end = lang.minimum(first + self.query_block, kernel.size(queries))

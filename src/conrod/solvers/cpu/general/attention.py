@@ -13,7 +13,7 @@ from conrod.ir import DType, Size, sizes
 from conrod.ops import Attention
 from conrod.solvers.cpu import arithmetic, tiling
 from conrod.solvers.cpu.general import sums
-from conrod.solvers.cpu.masks import Mask
+from conrod.solvers.cpu.heads import Mask, one_head
 from conrod.solvers.interface import Layer, Offer, Operand, Schedule, Target
 from conrod.solvers.kernel import Kernel, Tensor
 from conrod.solvers.layouts import Need
@@ -36,12 +36,13 @@ class PlainAttention(Schedule):
     op: Attention
 
     def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
-        q, k, v = (each.broadcast_to(output.shape[:2] + each.shape[2:]) for each in inputs[:3])
+        q, k, v = inputs[:3]
         masks = Mask.of(self.op.mask, inputs[3:], (*output.shape[:3], k.shape[2]))
         lanes = sums.lanes_for(kernel.target, v.dtype, output.shape[3])
         cycles = sums.vector_cycles(kernel.cpu, v.dtype, lanes, _terms(kernel.cpu, q.dtype, k.shape[2], k.shape[3]))
         for index, spans in tiling.rows(kernel, output.shape, lanes, cycles):
-            query, keys, values = q.at(*index), k.at(*index[:2]), v.at(*index[:2])
+            queries, keys, values = one_head(self.op, inputs, output.shape[:2], *index[:2])
+            query = queries.at(index[2])
             mask = masks.at(*index) if masks else None
             peak = lang.Variable(lang.constant(-math.inf, formulas.working_type(q.dtype)))
             for key in lang.loop(k.size(2)):

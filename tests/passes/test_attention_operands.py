@@ -1,4 +1,4 @@
-"""A causal mask is worked out inside attention, on every solver."""
+"""Attention works out causal masks and shares heads by itself, on every solver."""
 
 import numpy as np
 import pytest
@@ -48,6 +48,27 @@ def test_results_stay_the_same_even_where_every_key_is_masked(solver, fill):
         (result,) = run_compilation(compilation, list(feeds.values()), threads=2, guarded=True)
         expected = ops.interpret(causal_attention(length, fill), feeds)["y"]
         np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("solver", ["attention", "general"])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_only_consecutive_copies_of_a_head_are_shared(solver, axis):
+    def grouped():
+        builder = ops.Builder()
+        q, kv = (builder.input(name, DType.float32, (2, heads, 9, 8)) for name, heads in (("q", 6), ("kv", 2)))
+        one, several = ([2, 2, 9, 8] for _ in range(2))
+        one.insert(axis, 1)
+        several.insert(axis, 3)
+        repeated = builder.reshape(builder.broadcast(builder.reshape(kv, one), several), q.shape)
+        builder.graph.outputs["y"] = builder.apply(ops.Attention(0.3), q, repeated, repeated)
+        return builder.graph
+
+    graph, rng = optimise(grouped()), np.random.default_rng(0)
+    assert graph.outputs["y"].op.shared_by == (3 if axis == 2 else 1)
+    feeds = {value.name: rng.standard_normal(value.shape, np.float32) for value in graph.inputs}
+    compilation = plan_graph(graph, Target(host_cpu()), solvers={name: SOLVERS[name] for name in (solver, "pointwise")})
+    (result,) = run_compilation(compilation, list(feeds.values()), guarded=True)
+    np.testing.assert_allclose(result, ops.interpret(grouped(), feeds)["y"], rtol=1e-5, atol=1e-5)
 
 
 def test_the_arena_is_linear_in_the_length():

@@ -1,4 +1,4 @@
-"""An attention's mask, as its kernels read it."""
+"""An attention's operands, as its kernels read them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from conrod.codegen import formulas
 from conrod.codegen.lang import Expr, Index
 from conrod.ir import Formula, Shape
+from conrod.ops import Attention
 from conrod.solvers.kernel import Tensor
+
+
+def one_head(op: Attention, tensors: Sequence[Tensor], heads: Shape, batch: Expr, head: Expr) -> list[Tensor]:
+    """The queries, keys and values for one of the result's batch and head."""
+    sharing = zip(tensors, (1, op.shared_by, op.shared_by), strict=False)
+    return [x.broadcast_to((heads[0], heads[1] // n, *x.shape[2:])).at(batch, head // n) for x, n in sharing]
 
 
 @dataclass(frozen=True)
