@@ -69,6 +69,7 @@ def bands():
     yield block("bands-product-norm", [linear(40), norm], ("b", 23, 17), over=batches, epilogue="affine")
     yield block("bands-product-softmax", [linear(21), plain(ops.Softmax(2))], (3, 29, 17), result="padded")
     yield block("bands-add-norm-product", [combined("add", 1), norm, linear(35)], (2, 29, 40), (29, 40))
+    yield block("bands-add-norm", [combined("add", 1), norm], (2, 29, 40), (2, 29, 40), epilogue="affine")
     for stride, size, dilation in ((1, 3, 1), (2, 3, 1), (2, 5, 1), (1, 3, 2), (3, 2, 1)):
         depthwise = conv(None, size, stride=stride, padding=size // 2 * dilation, dilation=dilation)
         name = f"bands-bottleneck-{size}x{size}-stride{stride}-dilation{dilation}"
@@ -101,6 +102,16 @@ def fed_depthwise():
     yield block("expand-depthwise-only-padding", [conv(19, biased=False), conv(None, 2, padding=9)], (1, 5, 2, 3))
 
 
+def pooled_convolution():
+    free = {"b": [1, 2], "h": [9, *range(2, 9), 21], "w": [12, *range(2, 15)]}
+    for kind, size in (("max", 2), ("mean", 2), ("max", 3)):
+        pool = plain(ops.Pool(kind, window(size, stride=size)))
+        residual = [conv(19, 3, padding=1, biased=False), combined("add", 0), pool]
+        yield block(f"conv-residual-{kind}{size}-pool", residual, (2, 19, 11, 14))
+    layers = [conv(35, 3, padding=1), plain(ops.Pool("max", window(2, stride=2)))]
+    yield block("conv-pool", layers, ("b", 16, "h", "w"), over=free)
+
+
 def drawn_block(seed):
     """Layers in an order that nobody planned. Every window is padded enough to fit."""
     rng = random.Random(seed)
@@ -129,3 +140,4 @@ def blocks():
     yield from map(drawn_block, range(100 if FULL else 2))
     yield from bands()
     yield from fed_depthwise()
+    yield from pooled_convolution()

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from conrod import ops
 from conrod.ir import Op, Shape, TensorType, Value, sizes
-from conrod.solvers.cpu import convolution, depthwise, matmul, normalize, pointwise, pool, reduce, softmax
+from conrod.solvers.cpu import convolution, depthwise, fft, matmul, normalize, pointwise, pool, reduce, softmax
 from conrod.solvers.cpu.bands_kernel import Bands, Block, Part, Passing, Stage
 from conrod.solvers.cpu.blocking import makespan, round_trip_cycles
 from conrod.solvers.cpu.registers import F32
@@ -36,8 +36,14 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     while following and len(run) < _MOST_LAYERS and _local_axes(following):
         run.append(following)
         following = following.follower
-        if len(run) > 1 and any(isinstance(each.op, ops.Conv | ops.MatMul) for each in run):
+        if len(run) > 1 and any(map(_has_feature_axis, run)):
             yield from _offers(list(run), target)
+
+
+def _has_feature_axis(layer: Layer) -> bool:
+    """Whether the layer settles which axis is innermost in what passes between the stages."""
+    is_layer_norm = isinstance(layer.op, ops.Normalize) and layer.op.axes == (layer.output.rank - 1,)
+    return is_layer_norm or isinstance(layer.op, ops.Conv | ops.MatMul)
 
 
 def _local_axes(layer: Layer) -> set[int]:
@@ -48,9 +54,10 @@ def _local_axes(layer: Layer) -> set[int]:
         return set()
     match layer.op:
         case ops.Conv(window) if weights[0].data is not None:
-            # Other convolutions may be Winograd's, whose rounding would depend on where the bands are cut.
+            # Other convolutions have rival solvers, and a result's rounding must not depend on whether bands are used.
             is_pointwise = window.taps == 1 and not window.is_padded
-            return {0, 2} if is_pointwise or depthwise.is_depthwise(layer) else set()
+            is_depthwise = depthwise.is_depthwise(layer) and weights[0].shape[1] == 1 and window.taps < fft.FEWEST_TAPS
+            return {0, 2} if is_pointwise or is_depthwise else set()
         case ops.Pool(ceil=False):
             return {0, 2}
         case ops.MatMul() if weights[0].data is not None and weights[0].rank == 2:

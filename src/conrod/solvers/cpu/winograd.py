@@ -20,7 +20,7 @@ from conrod.solvers.cpu.blocking import Problem, arithmetic_cycles, makespan, ov
 from conrod.solvers.cpu.convolution import CHANNEL_VECTORS
 from conrod.solvers.cpu.registers import F32, RegisterTile, packed_panels, register_tiles
 from conrod.solvers.cpu.toom_cook import MOST_POINTS, Transform
-from conrod.solvers.cpu.winograd_kernel import Winograd
+from conrod.solvers.cpu.winograd_kernel import Pooling, Winograd
 from conrod.solvers.interface import Layer, Offer, Operand, Target, require
 from conrod.solvers.layouts import ROW_MAJOR
 
@@ -66,14 +66,26 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     ]
     require(bool(found), "the filter is too large")
     found.sort(key=lambda work: work.least_cycles(target.cpu))
-    for work in found if target.thorough else found[:1]:
-        before = (0,) * window.rank if stacks else window.before
-        for cut in _ranked_cuts(work, target.cpu, target.threads, target.thorough):
-            schedule = Winograd(
-                work.transforms, before, cut.tile, -(-work.patches // cut.blocks), cut.runs, layer.epilogue
-            )
-            operands = partial(_operands, layer, schedule, window if stacks else None)
-            yield Offer(schedule, work.least_cycles(target.cpu) + stacking, operands, CHANNEL_VECTORS)
+    before = (0,) * window.rank if stacks else window.before
+    for pooling in dict.fromkeys((None, _pooling_after(layer))):
+        # A pooled window must lie within one patch. Pooling there costs no more than storing its inputs would.
+        fitting = [work for work in found if not pooling or pooling.divides(work.transforms)]
+        for work in fitting if target.thorough else fitting[:1]:
+            for tile, blocks, runs in _ranked_cuts(work, target.cpu, target.threads, target.thorough):
+                block = -(-work.patches // blocks)
+                schedule = Winograd(work.transforms, before, tile, block, runs, layer.epilogue, pooling)
+                operands = partial(_operands, layer, schedule, window if stacks else None)
+                cycles = work.least_cycles(target.cpu) + stacking
+                yield Offer(schedule, cycles, operands, CHANNEL_VECTORS, layers=2 if pooling else 1)
+
+
+def _pooling_after(layer: Layer) -> Pooling | None:
+    """Of windows that tile the image, and with no epilogue."""
+    if not layer.follower or layer.follower.epilogue or not isinstance(pool := layer.follower.op, ops.Pool):
+        return None
+    window = pool.window
+    is_plain = window.size == window.strides == window.spans and not window.is_padded and not pool.ceil
+    return Pooling(pool.kind, window.size, layer.output.shape) if is_plain else None
 
 
 def _is_finite(weights: Value) -> bool:

@@ -10,11 +10,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
+from typing import Literal
 
 from conrod.codegen import lang
 from conrod.codegen.lang import Expr, Index, Pointer
 from conrod.ir import DType, Formula, Shape, sizes
+from conrod.solvers.cpu import arithmetic
 from conrod.solvers.cpu.product import row_vectors
 from conrod.solvers.cpu.registers import F32, Prefetcher, RegisterTile, Sums
 from conrod.solvers.cpu.toom_cook import Transform
@@ -27,6 +29,18 @@ _LONGEST_SUM = 128
 
 
 @dataclass(frozen=True)
+class Pooling:
+    """Of the results, before they leave the cache."""
+
+    kind: Literal["max", "mean"]
+    size: tuple[int, ...]
+    unpooled: Shape
+
+    def divides(self, transforms: Sequence[Transform]) -> bool:
+        return all(each.outputs % size == 0 for each, size in zip(transforms, self.size, strict=True))
+
+
+@dataclass(frozen=True)
 class Winograd(Schedule):
     transforms: tuple[Transform, ...]
     before: Shape
@@ -34,6 +48,12 @@ class Winograd(Schedule):
     block: int  # The most patches in a thread's tile.
     runs: int  # The parts into which the panels are cut.
     epilogue: Formula | None
+    pooling: Pooling | None
+
+    @property
+    def _window(self) -> tuple[int, ...]:
+        """The results that make one element of the output."""
+        return self.pooling.size if self.pooling else (1,) * len(self.transforms)
 
     @property
     def points(self) -> int:
@@ -42,16 +62,16 @@ class Winograd(Schedule):
     def emit(self, kernel: Kernel, inputs: Sequence[Tensor], output: Tensor) -> None:
         x, weights, padding, *extras = inputs
         panels, _, channels, width = sizes.static(weights.shape)
-        along = (
-            sizes.ceildiv(size, each.outputs) for size, each in zip(output.shape[2:], self.transforms, strict=True)
-        )
+        axes = zip(output.shape[2:], self._window, self.transforms, strict=True)
+        along = (sizes.ceildiv(size * pooled, each.outputs) for size, pooled, each in axes)
         grid = (output.shape[0], *along)
         patches = sizes.product(grid)
         blocks = sizes.ceildiv(patches, self.block)
         block, run = kernel.grid(blocks, self.runs)
         kernel.streams(weights, self.runs)
         first, end = kernel.share(block, blocks, patches)
-        results = Destination.of(output, self.epilogue, extras).innermost(1)
+        unpooled = self.pooling.unpooled if self.pooling else output.shape
+        results = Destination(output, self.epilogue, tuple(each.broadcast_to(unpooled) for each in extras)).innermost(1)
 
         def each_patch() -> Iterator[tuple[Expr, Expr, list[Expr]]]:
             """Its number in the block, its image, and the position of its first output."""
@@ -131,10 +151,26 @@ class Winograd(Schedule):
             sums = ((products.row(point, row) + offset).load(lanes) for point in range(self.points))
             for number, value in _separable([(each.points, each.of_products) for each in self.transforms], sums):
                 (patch + offset + number * width).store(value)
+        window = self._window
+        first = [i // size for i, size in zip(corner, window, strict=True)]
         for vectors in row_vectors(self.tile, lang.as_expr(filters), column):
-            for pixel, place in _pixels_inside(output, corner, outputs):
+            for place in _places_inside(output, first, [n // size for n, size in zip(outputs, window, strict=True)]):
                 for start, count in vectors():
-                    results.at(*place).store(column + start, (patch + pixel * width + start).load(lanes), count)
+                    values = []
+                    for offsets in itertools.product(*map(range, window)):
+                        inner = [i * size + by for i, size, by in zip(place, window, offsets, strict=True)]
+                        pixel = sum(i * math.prod(outputs[axis + 1 :]) for axis, i in enumerate(inner))
+                        result = results.at(*map(Expr.__add__, corner, inner))
+                        values.append(
+                            result.finished(column + start, (patch + pixel * width + start).load(lanes), count)
+                        )
+                    output.at(*map(Expr.__add__, first, place)).store(column + start, self._pooled(values), count)
+
+    def _pooled(self, values: Sequence[Expr]) -> Expr:
+        if not self.pooling:
+            return values[0]
+        combined = reduce(partial(arithmetic.combine, self.pooling.kind), values)
+        return combined / len(values) if self.pooling.kind == "mean" else combined
 
 
 class _Planes:
@@ -167,14 +203,14 @@ def _separable(
             yield y * len(rows[0]) + x, value
 
 
-def _pixels_inside(output: Tensor, corner: Sequence[Expr], patch: Sequence[int]) -> Iterator[tuple[Index, list[Expr]]]:
-    """Loops over the part of a patch that lies in the output, giving each pixel's number and position."""
+def _places_inside(output: Tensor, corner: Sequence[Expr], patch: Sequence[int]) -> Iterator[list[Expr]]:
+    """Loops over the part of a patch that lies in the output, giving each place within the patch."""
     if not patch:
-        yield 0, []
+        yield []
         return
     axis = len(patch) - 1
     fits = sizes.exact_quotient(output.shape[axis], patch[axis]) is not None
     extent = patch[axis] if fits else lang.minimum(patch[axis], output.size(axis) - corner[axis])
-    for outer, place in _pixels_inside(output, corner, patch[:axis]):
+    for place in _places_inside(output, corner, patch[:axis]):
         for i in lang.loop(extent, never_empty=True):
-            yield outer * patch[axis] + i, [*place, corner[axis] + i]
+            yield [*place, i]

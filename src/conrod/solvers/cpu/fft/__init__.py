@@ -21,7 +21,7 @@ from conrod.solvers.cpu.registers import F32
 from conrod.solvers.interface import Layer, Offer, Operand, Target, require
 from conrod.solvers.layouts import ROW_MAJOR
 
-_FEWEST_TAPS = 32
+FEWEST_TAPS = 32
 _MOST_POINTS = 1 << 15
 _MOST_SCRATCH_BYTES = 16 << 20
 _LONGEST_BLOCK = 12  # In filter lengths. Beyond that, the overlap saves less than the further passes cost.
@@ -40,7 +40,7 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     window = conv.window
     require(x.dtype == F32, "the tensors are not float32")
     require(window.rank <= 2 and max(window.strides) == 1, "it is strided, or has over two dimensions")
-    require(window.taps >= _FEWEST_TAPS and 0 not in w.shape, "the filters are too small to pay for the transforms")
+    require(window.taps >= FEWEST_TAPS and 0 not in w.shape, "the filters are too small to pay for the transforms")
     require(w.data is not None and bool(np.isfinite(w.data.sum())), "the filters are not finite constants")
     works = sorted(_works(layer, conv, target), key=lambda work: work.cycles(1))
     require(bool(works), "the transformed filters or blocks would take too much memory")
