@@ -108,5 +108,5 @@ def test_a_hub_model_comes_with_weights_from_the_same_commit(cache, tmp_path, mo
 
 def test_the_hub_extra_is_named_when_it_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(UnsupportedError, match=r"conrod\[hub\]"):
+    with pytest.raises(UnsupportedError, match=r"hub extra: pip install"):
         conrod.compile("hf://me/net/m.onnx")

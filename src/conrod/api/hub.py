@@ -29,7 +29,7 @@ class HubModel:
         try:
             import huggingface_hub
         except ImportError as error:
-            raise UnsupportedError(f"reading {self._address} needs `pip install huggingface_hub`") from error
+            raise UnsupportedError("hf:// needs the hub extra: pip install '.[hub]' in a clone") from error
         try:
             return Path(huggingface_hub.hf_hub_download(self._repository, str(file), revision=revision))
         except Exception as error:  # Its errors, and those of its HTTP client, have no narrower base.
