@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from rich.console import Group, RenderableType
 
 from benchmarks import tables
@@ -20,6 +21,7 @@ LARGEST = (4, 128)  # Batch and length.
 WARM_UP_SHAPES = ((1, 1), (1, 16), (1, 128), LARGEST)
 NEW_SHAPES = 200
 REPEATS = 3
+PROCESSES = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Excess:
     worst: float
 
     @classmethod
-    def of(cls, seconds: list[float]) -> Self:
+    def of(cls, seconds: ArrayLike) -> Self:
         return cls(*map(float, np.percentile(seconds, [50, 95, 100])))
 
     def row(self) -> list[str]:
@@ -56,6 +58,12 @@ class NewShapes:
 
 
 def measure(settings: Settings, progress: Progress) -> NewShapes:
+    """What a shape costs, it costs in every fresh process, so the least of several leaves out most of the noise."""
+    first, second, growth = zip(*(_measure_once(settings, progress) for _ in range(PROCESSES)), strict=True)
+    return NewShapes(NEW_SHAPES, Excess.of(np.min(first, 0)), Excess.of(np.min(second, 0)), max(growth))
+
+
+def _measure_once(settings: Settings, progress: Progress) -> tuple[list[float], list[float], int]:
     workload = replace(settings.workload(MODEL), fix_shapes=False)
 
     def inputs(batch: int, length: int) -> Inputs:
@@ -79,7 +87,7 @@ def measure(settings: Settings, progress: Progress) -> NewShapes:
             first.append(times[0] - settled)
             second.append(times[1] - settled)
         growth = process.resident_memory_bytes() - before
-    return NewShapes(len(first), Excess.of(first), Excess.of(second), growth)
+    return first, second, growth
 
 
 def _new_shapes() -> list[tuple[int, int]]:

@@ -1,4 +1,5 @@
 import importlib.metadata
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,6 +82,51 @@ def test_torch_tensors_serve_as_inputs_and_buffers(pair):
     assert np.array_equal(total.numpy(), A + B)
     with pytest.raises(InputError, match=r"input 'a' is a Tensor that cannot be read.*detach"):
         pair.run({"a": torch.tensor(A, requires_grad=True), "b": B})
+
+
+def test_torch_tensors_that_dlpack_cannot_describe(pair):
+    torch = pytest.importorskip("torch")
+    negated = torch.complex(torch.zeros(3, 4), torch.tensor(A)).conj().imag
+    assert np.array_equal(pair.run({"a": negated, "b": B})["total"], B - A)
+    with pytest.raises(InputError, match="negated view"):
+        pair.run({"a": A, "b": B}, into={"total": negated})
+    widen = conrod.compile(models.parse("g (bfloat16[2] x) => (float[2] y) { y = Cast<to=1>(x) }"))
+    assert widen.run(torch.tensor([1.5, -2], dtype=torch.bfloat16))["y"].tolist() == [1.5, -2]
+
+
+def test_an_input_too_large_to_copy_is_a_device_error():
+    vast = np.broadcast_to(np.float32(0), (2**30, 2**30))
+    with pytest.raises(DeviceError, match="input 'a'"):
+        conrod.compile(models.pair()).run({"a": vast, "b": vast})
+
+
+def test_a_power_of_one_half_is_not_a_square_root():
+    model = conrod.compile(models.parse("g (float[4] x) => (float[4] y) <float half = {0.5}> { y = Pow(x, half) }"))
+    result = model.run(np.array([-np.inf, -0.0, 4, np.inf], np.float32))["y"]
+    assert result.tobytes() == np.array([np.inf, 0, 2, np.inf], np.float32).tobytes()
+
+
+def test_a_model_says_why_it_cannot_be_pickled(pair):
+    with pytest.raises(TypeError, match="compile it in each process"):
+        pickle.dumps(pair)
+
+
+def test_what_follows_from_free_sizes_is_not_blamed_on_data():
+    text = """g (float[n] x) => (float[n] y) <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
+        length = Size(x)
+        all = Range(zero, length, one)
+        places = Unsqueeze(all, last)
+        y = ScatterND(x, places, x)
+    }"""
+    with pytest.raises(UnsupportedError, match="free sizes; fix the input shapes"):
+        conrod.compile(models.parse(text))
+    assert conrod.compile(models.parse(text), shapes={"x": (4,)}).run(A[0])["y"].tolist() == A[0].tolist()
+
+
+def test_tuning_owns_up_to_the_inputs_that_it_made():
+    text = "g (float[1, n] x, float[1, 77] z) => (float[1, 64] y) { s = Add(x, z) y = MatMul(s, w) }"
+    with pytest.raises(InputError, match=r"Tuning made these inputs up.*bounds"):
+        conrod.compile(models.parse(text, w=models.random(77, 64)), tune_seconds=5, tuning=False)
 
 
 def test_scalars_go_in_and_come_out():

@@ -14,6 +14,7 @@ MODELS = {
         [normalise] y = Softmax(p)
     }""",
     "masked": "(int64[b, n] ids, int64[b, n] mask) => (int64[b, n] y) { y = Mul(ids, mask) }",
+    "bounded": "(float[1, n] x, float[1, 77] z) => (float[1, 77] y) { y = Add(x, z) }",
     "rankless": "(float[] x) => (float[] y) { y = Neg(x) }",
     "unknown": "(float[2] x) => (float[2] y) { [odd] y = acme.Mystery(x) }",
 }

@@ -30,6 +30,13 @@ def test_random_inputs_are_announced_and_repeat(conrod):
     assert first.out.startswith("Inputs are seeded random values: x float32[50, 3].")
 
 
+def test_random_inputs_that_do_not_fit_are_called_random(conrod):
+    status, _, err = conrod("run", "bounded.onnx")
+    assert status != 0
+    assert "The inputs were random" in err
+    assert "--shape" in err
+
+
 def test_other_inputs_follow_a_given_shape(conrod):
     document = conrod("run", "masked.onnx", "--shape", "ids=2,5", "--json").json
     assert [each["shape"] for each in document["inputs"] + document["outputs"]] == [[2, 5]] * 3

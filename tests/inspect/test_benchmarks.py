@@ -108,7 +108,8 @@ def test_the_memory_of_attention_is_linear_in_its_length(monkeypatch, capsys):
     assert short["planned_bytes"] <= long["planned_bytes"] <= 2 * short["planned_bytes"]
 
 
-def test_the_shapes_section_reports_on_shapes_that_are_new(capsys):
+def test_the_shapes_section_reports_on_shapes_that_are_new(capsys, monkeypatch):
+    monkeypatch.setattr(shapes, "PROCESSES", 1)
     assert command.main(["--sections", "shapes", "--subject", "onnxruntime"]) == 0
     assert "over 200 new shapes" in capsys.readouterr().out
     assert len(set(shapes._new_shapes()) - set(shapes.WARM_UP_SHAPES)) == 200

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from conrod.api.catalogue import Catalogue
 from conrod.api.options import Hooks, Options
@@ -124,6 +124,9 @@ class Model:
         self._latest: tuple[Shapes, Program] | None = None
         self._shortcut: Repeat | None = None  # For the latest shapes.
         self._slow_runs = 0  # With those shapes.
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Model holds machine code, so it cannot be pickled or copied: compile it in each process")
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:

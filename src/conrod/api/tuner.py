@@ -55,7 +55,15 @@ def tune(
         if hooks.progress:
             setting = dataclasses.replace(setting, progress=hooks.progress)
         graph = compiler.optimised(classes, size_class)
-        report = search.tune(graph, inputs, setting, database, started + options.tune_seconds)
+        try:
+            report = search.tune(graph, inputs, setting, database, started + options.tune_seconds)
+        except InputError as error:
+            if inputs_for:
+                raise
+            advice = (
+                "Tuning made these inputs up: set their sizes with `bounds` or `shapes`, or use `conrod tune --inputs`"
+            )
+            raise InputError(f"{error}. {advice}") from error
     return dataclasses.replace(report, seconds=time.monotonic() - started)
 
 

@@ -128,7 +128,7 @@ def _power(general: Callable[[Expr, Expr], Expr], base: Expr, exponent: Expr) ->
     if known is None or known not in _SIMPLE_EXPONENTS:
         return general(base, exponent)
     if known == 0.5:
-        return lang.sqrt(base)
+        return lang.select(base.eq(-math.inf), math.inf, lang.sqrt(base) + 0.0)  # The sum makes -0 positive.
     return integers.repeated_product(base if known >= 0 else 1 / base, int(abs(known)))
 
 

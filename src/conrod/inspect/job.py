@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from conrod.api import Hooks, Model, Observer, compile_with
-from conrod.errors import UnsupportedError
+from conrod.errors import InputError, UnsupportedError
 from conrod.inspect.inputs import Arrays, InputSpec, random_inputs
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
@@ -35,7 +35,14 @@ class Job:
             model = compile_with(Hooks(report, observer), self.model, threads=self.threads, shapes=fixed)
             inputs = self.inputs_for(model.inputs)
             report("Running", 0, 1)
-            return FirstRun(model, inputs, model.run(inputs))
+            try:
+                return FirstRun(model, inputs, model.run(inputs))
+            except InputError as error:
+                if self.inputs is not None:
+                    raise
+                shapes = ", ".join(f"{name!r} {list(array.shape)}" for name, array in inputs.items())
+                advice = f"The inputs were random ({shapes}): choose others with --shape or --inputs"
+                raise InputError(f"{error}. {advice}") from error
 
         return self.free_else_fixed(attempt)
 

@@ -37,7 +37,7 @@ def _divide(a: Array, b: Array) -> Any:
 
 def _power(base: Array, exponent: Array) -> Any:
     if DType.of(base.dtype).is_float:
-        return np.power(base.astype(np.float64), exponent.astype(np.float64))
+        return np.float_power(base.astype(np.float64), exponent.astype(np.float64))  # `power` takes 0.5 as a root.
     base, exponent = _native(base), _native(exponent)
     reciprocal = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
     return np.where(exponent < 0, reciprocal, np.power(base, np.maximum(exponent, 0)))

@@ -1,12 +1,13 @@
 """Checks the arrays that a caller passes, and brings inputs into the form that kernels read."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from conrod.errors import InputError
-from conrod.ir import Array, sizes
+from conrod.errors import DeviceError, InputError
+from conrod.ir import Array, DType, sizes
 from conrod.plan.plan import Port
 
 Shapes: TypeAlias = Sequence[tuple[int, ...]]
@@ -23,14 +24,19 @@ def as_input(name: str, dtype: np.dtype[Any], value: object) -> Array:
     array = as_array(f"input {name!r}", value)
     if array.dtype != dtype and array.dtype.name != dtype.name:  # The name leaves out the byte order.
         raise InputError(f"input {name!r} must have type {dtype}, but has type {array.dtype}")
-    return np.require(array, dtype, ("C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"))
+    try:
+        return np.require(array, dtype, ("C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"))
+    except MemoryError as error:
+        raise DeviceError(f"cannot get memory for a dense copy of input {name!r}: {error}") from error
 
 
-def as_output(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], value: object) -> Array:
+def as_output(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], value: Any) -> Array:
     """The caller's own buffer, which is never copied."""
     what = f"the buffer for output {name!r}"
     if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
         raise InputError(f"{what} must be an array, but is a {type(value).__name__}")
+    if _is_torch_tensor(value) and value.is_neg():
+        raise InputError(f"{what} is a negated view")
     array = as_array(what, value)
     if array.dtype != dtype:
         raise InputError(f"{what} must have type {dtype}, but has type {array.dtype}")
@@ -80,6 +86,20 @@ def as_array(what: str, value: Any) -> Array:
     if isinstance(value, np.ndarray):
         return value
     try:
+        if _is_torch_tensor(value):
+            return _from_torch(value)
         return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{what} is a {type(value).__name__} that cannot be read as an array: {error}") from error
+
+
+def _is_torch_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _from_torch(tensor: Any) -> Array:
+    """DLPack loses a view's pending negation, and NumPy takes no bfloat16 from it."""
+    torch, tensor = sys.modules["torch"], tensor.resolve_neg()
+    if tensor.dtype == torch.bfloat16:
+        return np.from_dlpack(tensor.view(torch.int16)).view(DType.bfloat16.numpy)
+    return np.from_dlpack(tensor)

@@ -75,4 +75,16 @@ def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 def _unknown(value: Value, what: str) -> UnsupportedError:
-    return UnsupportedError(f"{what} must be known before a run, but the tensor {value.name!r} depends on runtime data")
+    cause = "depends on runtime data" if _reads_an_input(value) else "depends on free sizes; fix the input shapes"
+    return UnsupportedError(f"{what} must be known before a run, but the tensor {value.name!r} {cause}")
+
+
+def _reads_an_input(value: Value) -> bool:
+    seen, pending = {value}, [value]
+    while pending:
+        each = pending.pop()
+        if each.data is None and each.producer is None:
+            return True
+        pending += set(each.operands) - seen
+        seen.update(each.operands)
+    return False
