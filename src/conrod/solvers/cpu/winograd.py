@@ -71,9 +71,11 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
         # A pooled window must lie within one patch. Pooling there costs no more than storing its inputs would.
         fitting = [work for work in found if not pooling or pooling.divides(work.transforms)]
         for work in fitting if target.thorough else fitting[:1]:
-            for tile, blocks, runs in _ranked_cuts(work, target.cpu, target.threads, target.thorough):
-                block = -(-work.patches // blocks)
-                schedule = Winograd(work.transforms, before, tile, block, runs, layer.epilogue, pooling)
+            for rank, cut in enumerate(_ranked_cuts(work, target.cpu, target.threads, target.thorough)):
+                if (rank or work is not fitting[0]) and work.leans_on_shared_cache(cut, target):
+                    continue
+                block = -(-work.patches // cut.blocks)
+                schedule = Winograd(work.transforms, before, cut.tile, block, cut.runs, layer.epilogue, pooling)
                 operands = partial(_operands, layer, schedule, window if stacks else None)
                 cycles = work.least_cycles(target.cpu) + stacking
                 yield Offer(schedule, cycles, operands, CHANNEL_VECTORS, layers=2 if pooling else 1)
@@ -175,9 +177,21 @@ class _Work:
         along = (-(-size // each.outputs) for size, each in zip(self.image, self.transforms, strict=True))
         return self.images * math.prod(along)
 
+    @property
+    def weight_bytes(self) -> int:
+        return 4 * self.points * self.channels * self.filters
+
     def least_cycles(self, cpu: Cpu) -> float:
-        memory = 4 * self.points * self.channels * self.filters * _CYCLES_PER_BYTE_HELD
-        return self.cycles(_ranked_cuts(self, cpu, 1, False)[0], cpu) + memory
+        return self.cycles(_ranked_cuts(self, cpu, 1, False)[0], cpu) + self.weight_bytes * _CYCLES_PER_BYTE_HELD
+
+    def leans_on_shared_cache(self, cut: _Cut, target: Target) -> bool:
+        """Whether threads read the same weights, and memory could not keep up if each had to fetch its own.
+
+        Such a cut may win a timing, and then lose by far once the threads are moved to cores that share no cache.
+        """
+        readers = min(cut.blocks, target.threads)
+        arithmetic = self.points * self.patches * self.channels * self.filters / target.cpu.lanes / target.cpu.fma_pipes
+        return readers > 1 and readers * self.weight_bytes / target.cpu.memory_bytes_per_cycle > arithmetic
 
     def cuts(self, tile: RegisterTile, cpu: Cpu, threads: int) -> Iterator[_Cut]:
         most = max(16, cpu.l2_bytes * 3 // 4 // (4 * self.points * (self.channels + tile.width)))
@@ -193,7 +207,7 @@ class _Work:
         vectors = cut.runs * -(-self.channels // cpu.lanes) + -(-self.filters // tile.lanes)
         transforms = self.points * self.patches * vectors * _TRANSFORM_CYCLES / cpu.fma_pipes
         results = self.images * math.prod(self.image) * self.filters / tile.lanes
-        weight_bytes = 4 * self.points * self.channels * self.filters
+        weight_bytes = self.weight_bytes
         stays_in_cache = weight_bytes + 4 * self.points * block * (self.channels + tile.width) <= cpu.l2_bytes
         fetching = weight_bytes / cpu.memory_bytes_per_cycle * (1 if stays_in_cache else 1 + (cut.blocks - 1) / 3)
         return overlapped(products, fetching) + transforms + results * (2 + self.epilogue_instructions / 2)
