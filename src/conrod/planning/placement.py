@@ -67,6 +67,10 @@ class Placement:
             for number in numbers:
                 self._copy(value, Location(Place("output", number), Layout.packed(value.type)), ())
 
+    def locations(self, value: Value) -> list[Location]:
+        """Its home, and then its copies."""
+        return self._locations[value]
+
     def _place_call(self, call: Call) -> None:
         inputs = [self._meeting(value, need, call.nodes[0].sources) for value, need in call.operands]
         alike = (

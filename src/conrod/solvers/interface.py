@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from conrod.codegen import formulas
 from conrod.hardware import Cpu
 from conrod.ir import Formula, Node, Op, Size, TensorType, Value, sizes
 from conrod.ops import Builder
@@ -53,6 +54,10 @@ class Layer:
     @property
     def result(self) -> TensorType:
         return self.output.type
+
+    @property
+    def epilogue_instructions(self) -> int:
+        return formulas.instructions(self.epilogue) if self.epilogue else 0
 
     def extra_operands(self, axis: int | None = None) -> list[Operand]:
         """The epilogue's tensors, for a kernel that reads vectors along this axis of the result."""

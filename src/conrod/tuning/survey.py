@@ -85,7 +85,7 @@ class Survey:
             is_own |= {action: own for action in taken if isinstance(action, Call)}
             actions += taken
 
-        placement = _OpenPlacement(self.graph, actions, self._selector, self.target)
+        placement = Placement(self.graph, actions, self._selector, self.target)
         places = list(_own_places([is_own.get(each.call) for each in placement.calls]))
         before = placement.calls[max(places[0] - 1, 0) : places[0]]
         inputs = {value: placement.locations(value) for value in site.inputs}
@@ -142,12 +142,6 @@ def _own_places(is_own: Sequence[bool | None]) -> Iterator[int]:
         if own:
             yield place
         copies, follows_own = [], own
-
-
-class _OpenPlacement(Placement):
-    def locations(self, value: Value) -> list[Location]:
-        """Its home, and then its copies."""
-        return self._locations[value]
 
 
 Folds: TypeAlias = dict[tuple[Op, tuple[Value, ...]], Value]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from conrod import ops
-from conrod.codegen import formulas
 from conrod.codegen.lang import Expr
 from conrod.ir import Formula, Shape, Value, sizes
 from conrod.solvers.cpu.blocking import Blocking, Problem, blockings, single_core_cycles
@@ -54,7 +53,7 @@ def conv_problem(layer: Layer, target: Target) -> Problem:
         columns=filters // groups,
         row_bytes=4 * channels * math.prod(map(min, window.size, window.strides)),
         evenly_spaced=window.taps == 1 and max(window.strides) == 1,
-        epilogue_instructions=formulas.instructions(layer.epilogue) if layer.epilogue else 0,
+        epilogue_instructions=layer.epilogue_instructions,
     )
 
 

@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 from conrod import ops
-from conrod.codegen import formulas
 from conrod.ir import Shape, sizes
 from conrod.solvers.cpu.blocking import MOST_POINTER_ROWS, makespan, overlapped, round_trip_cycles
 from conrod.solvers.cpu.convolution import (
@@ -99,7 +98,7 @@ def _cuts(layer: Layer, feeder: Layer | None, target: Target) -> Iterator[_Cut]:
     strip = -(-output[-1] // strips)
     lengths = [sorted({-(-size // parts) for parts in (1, 2, 3, 4, 6, 8, 16, size)}) for size in output[:-1]]
     lengths.append(sorted({-(-strips // parts) * strip for parts in (1, 2, 4, strips)}))
-    finishing = 2 + (formulas.instructions(layer.epilogue) if layer.epilogue else 0) / 2
+    finishing = 2 + layer.epilogue_instructions / 2
     feeding = conv_problem(feeder, target) if feeder else None
     # The other solvers' estimates leave out their tensors' traffic, so what fusion saves of it is charged here.
     fixed = 0 if feeder else round_trip_cycles(target.estimate(layer.inputs[0].type.nbytes), cpu)

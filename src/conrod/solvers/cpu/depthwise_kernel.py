@@ -17,9 +17,8 @@ from conrod import ops
 from conrod.codegen import formulas, lang
 from conrod.codegen.lang import Expr, Index, Pointer
 from conrod.ir import DType, Formula, Shape, sizes
-from conrod.solvers.cpu.convolution import (
-    window_layouts,
-)
+from conrod.solvers.cpu import tiling
+from conrod.solvers.cpu.convolution import window_layouts
 from conrod.solvers.cpu.product import Depth
 from conrod.solvers.cpu.registers import F32, Prefetcher, RegisterTile, Sums
 from conrod.solvers.interface import Schedule
@@ -67,7 +66,7 @@ class Depthwise(Schedule):
         left = [output.size(axis) - first for axis, first in enumerate(corner, 2)]
         *extents, width = map(lang.minimum, self.region, left)
         has_whole_strips = sizes.exact_quotient(output.shape[-1], self.strip) is not None
-        for row in _nest(extents):
+        for row in tiling.indices(extents, never_empty=True):
             results_row = results.at(*(a + b for a, b in zip(corner, row, strict=False)))
             for x in lang.loop(0, width, self.strip, never_empty=True):
                 first = patch.at([i * stride for i, stride in zip([*row, x], self.window.strides, strict=True)])
@@ -181,7 +180,7 @@ class _Patch:
     def pixels_in_image(self) -> Iterator[tuple[list[Expr], Pointer]]:
         """Loops over them, giving the position in the image and the address here. It sets the others to zero."""
         length, zero = self.shape[-1], lang.constant(0, F32, self._tile.lanes)
-        for row in _nest(self.shape[:-1]):
+        for row in tiling.indices(self.shape[:-1], never_empty=True):
             position = [a + b for a, b in zip(self._origin, row, strict=False)]
             inside = [i.cast(DType.uint64) < n.cast(DType.uint64) for i, n in zip(position, self._image, strict=False)]
             is_inside = reduce(Expr.__and__, inside, lang.constant(1, DType.bool))
@@ -195,13 +194,3 @@ class _Patch:
                 for x in lang.loop(*margin):
                     for offset in range(0, self._tile.width, self._tile.lanes):
                         (self.at([*row, x]) + offset).store(zero)
-
-
-def _nest(extents: Sequence[Index]) -> Iterator[list[Expr]]:
-    """Nested loops, none of them empty."""
-    if not extents:
-        yield []
-        return
-    for i in lang.loop(extents[0], never_empty=True):
-        for inner in _nest(extents[1:]):
-            yield [i, *inner]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from conrod import ops
-from conrod.codegen import formulas
 from conrod.codegen.lang import Expr
 from conrod.ir import Formula, Shape, sizes
 from conrod.solvers.cpu.blocking import Blocking, Problem, blockings, single_core_cycles
@@ -27,7 +26,7 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     batch_axes = _batch_axes(shape, b.shape)
     groups, rows = (target.estimate(sizes.product(part)) for part in (shape[:batch_axes], shape[batch_axes:-1]))
     depth, columns = map(target.estimate, b.shape[-2:])
-    epilogue = formulas.instructions(layer.epilogue) if layer.epilogue else 0
+    epilogue = layer.epilogue_instructions
     problem = Problem(groups, rows, depth, columns, 4 * depth, True, epilogue)
     packing = 0 if b.data is not None else target.estimate(b.type.elements) / 4
     cycles = single_core_cycles(problem, target.cpu) + packing

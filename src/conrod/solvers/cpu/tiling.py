@@ -154,11 +154,11 @@ def tail(length: Index, lanes: int, is_wanted: Expr | bool = True) -> Iterator[S
             yield Span(length - left, lanes, left)
 
 
-def indices(shape: Sequence[Index]) -> Iterator[list[Expr]]:
+def indices(shape: Sequence[Index], *, never_empty: bool = False) -> Iterator[list[Expr]]:
     """A nest of loops over every index."""
     if not shape:
         yield []
         return
-    for outer in lang.loop(shape[0]):
-        for inner in indices(shape[1:]):
+    for outer in lang.loop(shape[0], never_empty=never_empty):
+        for inner in indices(shape[1:], never_empty=never_empty):
             yield [outer, *inner]

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from conrod import ops
-from conrod.codegen import formulas, lang
+from conrod.codegen import lang
 from conrod.codegen.lang import Expr
 from conrod.ir import DType, Formula, Shape, Size, Value, sizes
 from conrod.solvers.cpu import tiling
@@ -153,7 +153,7 @@ def _problem(layer: Layer, groups: int, family: _Family, target: Target) -> Prob
         columns=filters,
         row_bytes=4 * inputs // groups if family.taps else 0,
         evenly_spaced=family.tap_count <= 1 and family.outputs == layer.inputs[0].shape[2:],
-        epilogue_instructions=formulas.instructions(layer.epilogue) if layer.epilogue else 0,
+        epilogue_instructions=layer.epilogue_instructions,
     )
 
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from conrod import ops
-from conrod.codegen import formulas
 from conrod.hardware import Cpu
 from conrod.ir import Size, Value, sizes
 from conrod.solvers.cpu.blocking import Problem, arithmetic_cycles, makespan, overlapped
@@ -57,7 +56,7 @@ def offers(layer: Layer, target: Target) -> Iterator[Offer]:
     require(min(filters, channels) >= _FEWEST_CHANNELS, "there are too few channels to pay for the transforms")
 
     images, _, *image = map(target.estimate, layer.output.shape)
-    epilogue = formulas.instructions(layer.epilogue) if layer.epilogue else 0
+    epilogue = layer.epilogue_instructions
     stacking = target.estimate(x.type.elements) / _REARRANGED_ELEMENTS_PER_CYCLE if stacks else 0
     found = [
         _Work(transforms, images, tuple(image), channels, filters, epilogue)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conrod import ops
-from conrod.codegen import formulas
 from conrod.hardware import Cpu
 from conrod.ir import Array, sizes
 from conrod.ops.folding import LARGEST_GROWN_CONSTANT
@@ -86,7 +85,7 @@ def _works(layer: Layer, conv: ops.Conv, target: Target) -> Iterator[_Work]:
     filters = Filters(conv.groups, channels, count // conv.groups)
     images, _, *image = map(target.estimate, layer.output.shape)
     complex_sums = cpu.vector_registers * 3 // 8
-    epilogue = formulas.instructions(layer.epilogue) if layer.epilogue else 0
+    epilogue = layer.epilogue_instructions
 
     for cut in itertools.product(*(_cuts(layer, conv.window, axis, target) for axis in range(len(image)))):
         shape, kept = zip(*cut, strict=True)
