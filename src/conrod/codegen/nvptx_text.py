@@ -18,16 +18,27 @@ TRIPLE = "nvptx64-nvidia-cuda"
 
 _LOCAL = "@local_memory = external addrspace(3) global [0 x i8], align 1024"
 _REGISTERS = {DType.float32: "f", DType.uint32: "r", DType.uint64: "l"}
+_THREADS_WITH_ALL_REGISTERS = 256  # A group has 65,536 registers, and a thread at most 255.
 
 
 def print_kernel(function: Function) -> str:
     module = llvm_text.Module()
     body = _Printer(module, function).text()
-    # Before LLVM 21, this is how a kernel states its number of threads. Later ones translate it.
-    notes = ["!nvvm.annotations = !{!0}", f'!0 = !{{ptr @{function.name}, !"maxntidx", i32 {function.threads}}}']
-    shape = f"; {function.local_offsets()[None]} bytes of local memory, in clusters of {function.cluster}"
-    lines = [shape, f'target triple = "{TRIPLE}"', _LOCAL, *module.tables, body, *module.declarations.values(), *notes]
-    return "\n".join([*lines, ""])
+    nbytes = function.local_offsets()[None]
+    shape = f"; {function.threads} threads with {nbytes} bytes of local memory, in clusters of {function.cluster}"
+    lines = [shape, f'target triple = "{TRIPLE}"', _LOCAL, *module.tables, body, *module.declarations.values()]
+    return "\n".join([*lines, *_bound_on_threads(function), ""])
+
+
+def _bound_on_threads(function: Function) -> list[str]:
+    """Only a group that might not get its registers states its size.
+
+    An assembler that knows the size spills a few values to fit one more group, even if local memory has no room for it.
+    """
+    if function.threads <= _THREADS_WITH_ALL_REGISTERS:
+        return []
+    # This is the spelling before LLVM 21. Later ones translate it.
+    return ["!nvvm.annotations = !{!0}", f'!0 = !{{ptr @{function.name}, !"maxntidx", i32 {function.threads}}}']
 
 
 class _Printer(llvm_text.FunctionPrinter):
