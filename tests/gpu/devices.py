@@ -11,7 +11,8 @@ from conrod import DeviceError
 from conrod.devices import Device
 from conrod.devices.registry import open_device
 from conrod.hardware import named_gpu
-from tests.gpu.emulator import GlobalMemory, Machine
+from tests.gpu.ptx.machine import Module, Shape
+from tests.gpu.ptx.memory import GlobalMemory
 
 EMULATED = ("sm_75", "sm_80", "sm_90a")
 # "opencl-gpu" plans for an OpenCL device as for a GPU, whatever it really is.
@@ -20,27 +21,29 @@ CHOSEN = os.environ.get("CONROD_TEST_DEVICES", "").split() or (*EMULATED, *REAL)
 
 
 class Emulated(Device):
-    """It runs a kernel's `Function`, which the test puts in `functions`, and not its text."""
+    """It runs the kernels' PTX, with no driver."""
 
     def __init__(self, architecture):
         super().__init__(replace(named_gpu(f"cuda:{architecture}"), compute_units=8))
-        self.functions, self._memory = {}, GlobalMemory()
+        self._memory = GlobalMemory()
 
     def build(self, code):
-        return self.functions[code.name]
+        assert code.local_bytes <= self.description.local_bytes
+        return Module(code.text, self._memory), code
 
     def allocate(self, nbytes):
         return self._memory.allocate(nbytes)
 
     def write(self, to, data):
-        self._memory.bytes[sum(to) :][: data.nbytes] = data.reshape(-1).view(np.uint8)
+        self._memory.view(sum(to), data.nbytes)[:] = data.reshape(-1).view(np.uint8)
 
     def read(self, into, source):
-        into.reshape(-1).view(np.uint8)[:] = self._memory.bytes[sum(source) :][: into.nbytes]
+        into.reshape(-1).view(np.uint8)[:] = self._memory.view(sum(source), into.nbytes)
 
     def launch(self, launch):
-        assert launch.kernel.local_offsets()[None] <= self.description.local_bytes
-        Machine(launch.kernel, launch.groups, [*map(sum, launch.addresses), *launch.sizes], self._memory).run()
+        module, code = launch.kernel
+        shape = Shape(launch.groups, code.threads, code.local_bytes, code.cluster)
+        module.run(shape, [*map(sum, launch.addresses), *launch.sizes])
 
     def finish(self):
         pass

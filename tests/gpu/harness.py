@@ -67,10 +67,7 @@ def assert_close_in_tf32(actual, expected, what):
 
 def _load(graph, target, tuned, device):
     """The output lies between two guards. All three start as NaN, so that a stray or a missing write shows."""
-    library = gpu.GpuLibrary(target)
-    compilation = gpu.plan_for_gpu(graph, target, tuned=tuned, library=library)
-    if isinstance(device, Emulated):
-        device.functions |= library.functions
+    compilation = gpu.plan_for_gpu(graph, target, tuned=tuned)
     plan, (port,) = compilation.plan, compilation.plan.outputs
     shifted = lambda place: Place("output", 0, place.offset + _GUARD) if place.kind == "output" else place  # noqa: E731
     guarded = dataclasses.replace(

@@ -91,9 +91,7 @@ def test_a_device_gives_the_gradients(name, device):
     optimise(graph, halves=True)
     assert not any(isinstance(node.op, Control) for node in graph.nodes)
     assert {node.op.name: why for node in graph.nodes if (why := gpu.refusal(node, target))} == {}
-    compilation = gpu.plan_for_gpu(graph, target, library=(library := gpu.GpuLibrary(target)))
-    if isinstance(device, devices.Emulated):
-        device.functions |= library.functions
+    compilation = gpu.plan_for_gpu(graph, target)
     program = DeviceProgram(compilation.plan, compilation.constants, Residence(device))
     inputs = [*feeds.values()]
     assert_right(program.execute(inputs, [each.shape for each in inputs]), expected(name), DType.float32)

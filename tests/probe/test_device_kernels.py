@@ -21,9 +21,6 @@ F16 = DType.float16
 
 
 class EmulatedRig(Rig):
-    def _compile(self, kernel):
-        return kernel.function(self.gpu)
-
     def upload_image(self, words, width_bits):
         return self.upload(words)
 
