@@ -1,4 +1,4 @@
-"""The devices that tests run on: the real ones that this machine has, and emulated NVIDIA ones."""
+"""The devices that tests run on: those that have a driver, which for CUDA may be simulated, and emulated ones."""
 
 import functools
 import os
@@ -11,6 +11,7 @@ from conrod import DeviceError
 from conrod.devices import Device
 from conrod.devices.registry import open_device
 from conrod.hardware import named_gpu
+from tests.gpu.ptx import installing
 from tests.gpu.ptx.machine import Module, Shape
 from tests.gpu.ptx.memory import GlobalMemory
 
@@ -18,6 +19,10 @@ EMULATED = ("sm_75", "sm_80", "sm_90a")
 # "opencl-gpu" plans for an OpenCL device as for a GPU, whatever it really is.
 REAL = ("cuda", "cuda-sm_80", "cuda-sm_75", "opencl", "opencl-gpu")
 CHOSEN = os.environ.get("CONROD_TEST_DEVICES", "").split() or (*EMULATED, *REAL)
+
+
+def is_emulated(name):
+    return name in EMULATED or (name.startswith("cuda") and installing.is_simulated())
 
 
 class Emulated(Device):

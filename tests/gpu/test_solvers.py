@@ -32,6 +32,7 @@ def over(cases, share=1):
     pairs = [
         (case, name)
         for name in devices.CHOSEN
+        if name in devices.EMULATED or not devices.is_emulated(name)  # The simulated driver would only repeat those.
         for case in sample(affordable(cases, name), max(_SAMPLED.get(name, len(CASES)) // share, 1), name)
     ]
     return pytest.mark.parametrize(

@@ -1,0 +1,37 @@
+"""CUDA's streams, as lazy as the programming guide allows: nothing runs until something waits for it."""
+
+
+class Work:
+    def __init__(self, action, after):
+        self.action, self.after = action, after
+
+    def complete(self):
+        pending = [self]
+        while pending:
+            if (work := pending[-1]).after:
+                pending.append(work.after.pop())
+            else:
+                action, work.action = pending.pop().action, None
+                if action:
+                    action()
+
+
+class Stream:
+    """One that blocks waits for the legacy stream of its context, which in turn waits for all such."""
+
+    def __init__(self, context, *, blocks):
+        self.context, self.last, self.captured = context, Work(None, []), None
+        self.awaited = [context.legacy] if blocks else []
+        if blocks:
+            context.legacy.awaited.append(self)
+
+    def add(self, action, *after):
+        if self.captured is not None:
+            self.captured.append(action)
+            return
+        assert all(each.captured is None for each in self.awaited), "a stream waits for one that is being captured"
+        self.last = Work(action, [*after, *(each.last for each in (self, *self.awaited))])
+
+    def synchronise(self):
+        assert self.captured is None, "a stream that is being captured is waited for"
+        self.last.complete()
