@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.api.models import parse, random
 
+SQUARE = "g (float[n,32] x, float[32,32] w) => (float[n,32] y) { p = MatMul(x, w) y = Relu(p) }"
 PARTLY_HOSTED = """hosted (float[8, 8] x) => (float[n] y) {
     [square] product = MatMul(x, x)
     [distinct] y = Unique(product)

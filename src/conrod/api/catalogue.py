@@ -28,7 +28,8 @@ from conrod.runtime import Program, Workspaces
 from conrod.runtime.constants import address_of
 
 if TYPE_CHECKING:
-    from conrod.devices.program import DeviceProgram, Residence
+    from conrod.devices.program import DeviceProgram
+    from conrod.devices.runs import Residence
     from conrod.runtime.staged import StagedProgram
 
 Runners: TypeAlias = Callable[[RunnerKind], Image]
@@ -153,7 +154,8 @@ class Catalogue:
     def _load(self, plan: Plan, constants: list[Array], runners: Runners) -> Program | DeviceProgram:
         program: Program | DeviceProgram
         if self.device and is_bundle(plan.image):
-            from conrod.devices.program import DeviceProgram, Residence
+            from conrod.devices.program import DeviceProgram
+            from conrod.devices.runs import Residence
 
             self._residence = self._residence or Residence(self.device)
             others = [each for each in self._constants.copy() if isinstance(each, DeviceProgram)]

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import struct
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any, Literal
-
-import numpy as np
 
 from conrod.devices.claims import Claims, Examinable
 from conrod.devices.interface import Address, Launch
@@ -58,12 +57,39 @@ class _HostMemory(Memory):
 
 class _Kernel:
     def __init__(self, function: Any, code: KernelCode) -> None:
-        self.function, self.threads, self.local_bytes, self.cluster = (
-            function,
-            code.threads,
-            code.local_bytes,
-            code.cluster,
-        )
+        self.function, self.threads = function, code.threads
+        self.local_bytes, self.cluster = code.local_bytes, code.cluster
+        self.calls: dict[tuple[int, bool], _Call] = {}  # By stream, and by whether it overlaps the last kernel.
+
+
+class _Call:
+    """What one launch of a kernel can leave for the next, since the driver copies all that it is given."""
+
+    def __init__(self, launch: Launch, stream: Any, *, overlaps: bool) -> None:
+        kernel, config, attributes = launch.kernel, cu.CUlaunchConfig(), []
+        config.gridDimY = config.gridDimZ = 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = kernel.threads, 1, 1
+        config.sharedMemBytes, config.hStream = kernel.local_bytes, stream
+        if kernel.cluster > 1:
+            attributes.append(cluster := cu.CUlaunchAttribute())
+            cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = kernel.cluster, 1, 1
+        if overlaps:
+            attributes.append(early := cu.CUlaunchAttribute())
+            early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            early.value.programmaticStreamSerializationAllowed = 1
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        self._config, self._function = config, kernel.function
+        count = len(launch.addresses) + len(launch.sizes)
+        self._values, self._pack = (ctypes.c_int64 * count)(), struct.Struct(f"{count}q").pack_into
+        first, step = ctypes.addressof(self._values), ctypes.sizeof(ctypes.c_int64)
+        self._pointers = (ctypes.c_void_p * count)(*range(first, first + count * step, step))
+        self._parameters = ctypes.addressof(self._pointers)
+
+    def make(self, launch: Launch) -> None:
+        self._config.gridDimX = launch.groups
+        self._pack(self._values, 0, *[memory.address + offset for memory, offset in launch.addresses], *launch.sizes)
+        _check(cu.cuLaunchKernelEx(self._config, self._function, self._parameters, 0))
 
 
 class _Turn:
@@ -230,22 +256,10 @@ class Cuda(Examinable):
     def _launch(self, launch: Launch, stream: Any, *, overlaps: bool = True) -> None:
         if launch.groups > _MOST_GROUPS:
             raise DeviceError(f"a step has {launch.groups:,} work groups, more than CUDA allows: use smaller inputs")
-        kernel, config, attributes = launch.kernel, cu.CUlaunchConfig(), []
-        config.gridDimX, config.gridDimY, config.gridDimZ = launch.groups, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = kernel.threads, 1, 1
-        config.sharedMemBytes, config.hStream = kernel.local_bytes, stream
-        if kernel.cluster > 1:
-            attributes.append(cluster := cu.CUlaunchAttribute())
-            cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = kernel.cluster, 1, 1
-        if overlaps and self.description.has_clusters:
-            attributes.append(early := cu.CUlaunchAttribute())
-            early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            early.value.programmaticStreamSerializationAllowed = 1
-        config.attrs, config.numAttrs = attributes, len(attributes)
-        values = np.array([*map(_pointer, launch.addresses), *launch.sizes], np.int64)
-        pointers = values.ctypes.data + values.itemsize * np.arange(len(values))
-        _check(cu.cuLaunchKernelEx(config, kernel.function, pointers.ctypes.data, 0))
+        calls, key = launch.kernel.calls, (id(stream), overlaps)
+        if key not in calls:
+            calls[key] = _Call(launch, stream, overlaps=overlaps and self.description.has_clusters)
+        calls[key].make(launch)
 
     def _current(self) -> _Turn:
         return _Turn(nullcontext(), self._context)

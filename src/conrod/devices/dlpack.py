@@ -44,7 +44,7 @@ class Borrowed(NamedTuple):
     @property
     def place(self) -> Address:
         """It does not keep another library's tensor alive."""
-        return self.home or Address(self._replace(owner=None, capsule=None))
+        return self.home or Address(Borrowed(self.address, self.shape, self.nbytes, None, None))
 
     def require_shape(self, what: str, shape: tuple[int, ...]) -> None:
         if self.shape != shape:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,11 +14,12 @@ import numpy as np
 from conrod.codegen import abi
 from conrod.devices import dlpack
 from conrod.devices.dlpack import Borrowed
-from conrod.devices.interface import Address, Device, Launch
+from conrod.devices.interface import Address, Launch
+from conrod.devices.runs import SLACK_BYTES, Blueprint, Residence, Run
 from conrod.errors import DeviceError, InputError
 from conrod.ir import Array, sizes
 from conrod.plan.bundle import unbundle
-from conrod.plan.plan import Place, Plan, Port, Step
+from conrod.plan.plan import Plan, Port, Step
 from conrod.runtime import arguments
 from conrod.runtime.arguments import Shapes
 from conrod.runtime.constants import address_of
@@ -28,46 +27,8 @@ from conrod.runtime.program import Request, StepTime
 
 Tensor: TypeAlias = Array | Borrowed
 
-_ALIGNMENT = 256  # Of the tensors that are copied in and out.
 _LEAST_ALIGNMENT = 16  # What kernels assume. A caller's tensor with less goes through a copy.
-_SLACK_BYTES = 64  # A load whose result is dropped may touch the start of an empty tensor.
-_MOST_RUNS = 16
 _STEPS_BETWEEN_CHECKS = 16
-_LARGEST_ARENA = 1 << 48
-
-
-class Residence:
-    """What the plans of one model share on its device. Only the holder of the device's turn may touch it."""
-
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.arena: Any = None
-        self.arena_bytes = 0
-        self.runs: dict[object, _Run] = {}  # The last is the latest to be used. All point into the arena.
-
-    def remember(self, key: object, run: _Run) -> None:
-        if len(self.runs) >= _MOST_RUNS:
-            del self.runs[next(iter(self.runs))]
-        self.runs[key] = run
-
-    def reserve(self, nbytes: int) -> None:
-        if self.arena is None or nbytes > self.arena_bytes:
-            roomy = nbytes + nbytes // 4 * (self.arena is not None)  # Sizes that have grown will again.
-            self.device.finish()
-            self.runs, self.arena, self.arena_bytes = {}, None, 0
-            self.arena, self.arena_bytes = self.device.allocate(roomy + _SLACK_BYTES), roomy
-
-
-@dataclass
-class _Run:
-    """A plan's launches, for some shapes and some of the caller's own tensors."""
-
-    launches: list[Launch]
-    steps: list[Step]
-    ports: list[Address]
-    copied: list[int]  # The ports that are not used in place.
-    replay: Callable[[], None] | None = None
-    is_new: bool = True
 
 
 class DeviceProgram:
@@ -82,11 +43,12 @@ class DeviceProgram:
         device._refuse_after_fork()
         codes = unbundle(plan.image)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            self._kernels = dict(zip((code.name for code in codes), pool.map(device.build, codes), strict=True))
+            kernels = dict(zip((code.name for code in codes), pool.map(device.build, codes), strict=True))
         self._token = object()  # It stands for this program among the runs, which must not keep it alive.
         self._held = constants  # So that their addresses stay their own.
-        self._slots = {id(step): n for n, step in enumerate(each for each in plan.steps if each.complaints)}
-        self._flags = np.zeros((len(self._slots) or 1, abi.CONTEXT_WORDS), np.int64)
+        slots = {id(step): n for n, step in enumerate(each for each in plan.steps if each.complaints)}
+        self._may_complain = bool(slots)
+        self._flags = np.zeros((len(slots) or 1, abi.CONTEXT_WORDS), np.int64)
         self._output_types = [port.type.dtype.numpy for port in plan.outputs]
         self._latest: tuple[Shapes, dict[str, int], Shapes] | None = None
         known = {key: memory for other in others for key, memory in other._uploaded.items()}
@@ -97,6 +59,8 @@ class DeviceProgram:
             self._flag_memory = device.allocate_flags(self._flags.nbytes)
             device.write(Address(self._flag_memory), self._flags)
             device.finish()
+        flags = (Address(self._flag_memory, slots.get(id(step), 0) * self._flags[0].nbytes) for step in plan.steps)
+        self._blueprint = Blueprint(plan, kernels, [self._uploaded[_key(each)] for each in constants], flags)
 
     def execute(
         self,
@@ -109,32 +73,45 @@ class DeviceProgram:
         times: list[StepTime] | None = None,
     ) -> list[Any]:
         """As `Program.execute`. It returns once the results are there."""
-        device = self._residence.device
+        residence = self._residence
+        device = residence.device
         request = None if timeout is None and cancel is None else Request((0, 0), timeout, cancel)
         _, bindings, output_shapes = self._measure(shapes)
         outputs = self._outputs(output_shapes, into)
         tensors = [*inputs, *outputs]
-        key = (self._token, *shapes, *[each.address if type(each) is Borrowed else None for each in tensors])
+        whereabouts, first_output = tuple(map(_in_place, tensors)), len(inputs)
+        copied = [number for number, address in enumerate(whereabouts) if not address]
+        key = (self._token, *shapes, *copied)
+        is_watched = request or times is not None
         with device.turn():
-            run = self._residence.runs.pop(key, None)
-            if into and (run is None or run.copied):
+            run = residence.runs.get(key)
+            replay = run.recordings.get(whereabouts) if run and not is_watched else None
+            if into and (copied or not replay):
                 self._check_apart(tensors, into)
-            run = run or self._lay_out(bindings, tensors)
+            if not run:
+                run = self._lay_out(bindings, tensors)
+            elif not replay:
+                run.move(_places(tensors))
             try:
-                for number in run.copied:
-                    if number < len(inputs):
+                for number in copied:
+                    if number < first_output:
                         self._transfer(number, tensors[number], run, times)
-                self._launch(run, request, bindings, times)
-                self._residence.remember(key, run)  # The device is at work meanwhile.
+                if replay:
+                    replay()
+                elif is_watched:
+                    self._launch_watched(run, request, bindings, times)
+                else:
+                    run.queue(device, whereabouts)
+                residence.runs[key] = residence.runs.pop(key, run)  # The device is at work meanwhile.
                 results = [each.owner if type(each) is Borrowed else each for each in outputs]
-                for number in run.copied:
-                    if number >= len(inputs):
+                for number in copied:
+                    if number >= first_output:
                         self._transfer(number, tensors[number], run, times)
             finally:
-                if self._slots:
+                if self._may_complain:
                     device.read(self._flags, Address(self._flag_memory))
                 device.finish()  # However the run ended, nothing of the caller's is in use.
-                complaint = self._take_complaint() if self._slots and np.count_nonzero(self._flags) else None
+                complaint = self._take_complaint() if self._may_complain and np.count_nonzero(self._flags) else None
         if complaint:
             raise complaint
         return results
@@ -153,7 +130,7 @@ class DeviceProgram:
 
     def _upload(self, constant: Array) -> Any:
         device = self._residence.device
-        memory = device.allocate(constant.nbytes + _SLACK_BYTES)
+        memory = device.allocate(constant.nbytes + SLACK_BYTES)
         if constant.size:
             device.write(Address(memory), np.ascontiguousarray(constant))
             device.finish()
@@ -195,49 +172,13 @@ class DeviceProgram:
         borrowed.require_shape(what, shape)
         return borrowed
 
-    def _lay_out(self, bindings: dict[str, int], tensors: Sequence[Tensor]) -> _Run:
-        """The arena holds the plan's buffers, and then a copy of each input and output that is not used in place."""
-        plan, residence = self.plan, self._residence
-        starts: list[int] = []
-        ends: list[int] = []
-        for buffer in plan.buffers:
-            starts.append(max((ends[below] for below in buffer.below), default=0))
-            ends.append(starts[-1] + sizes.evaluate(buffer.nbytes, bindings))
-        end, offsets = max(ends, default=0), []
-        for tensor in tensors:
-            offsets.append(math.ceil(end / _ALIGNMENT) * _ALIGNMENT)
-            end = offsets[-1] + (0 if _in_place(tensor) else tensor.nbytes)
-        if end > _LARGEST_ARENA:
-            raise DeviceError("for these inputs, the model's tensors are too large for any memory")
-        residence.reserve(end)
+    def _lay_out(self, bindings: dict[str, int], tensors: Sequence[Tensor]) -> Run:
+        places = _places(tensors)
+        ports: list[Address | int] = [places.get(number, each.nbytes) for number, each in enumerate(tensors)]
+        return self._blueprint.lay_out(self._residence, bindings, ports)
 
-        def port(tensor: Tensor, offset: int) -> Address:
-            if isinstance(tensor, Borrowed) and _in_place(tensor):
-                return tensor.place
-            return Address(residence.arena, offset)
-
-        ports = list(map(port, tensors, offsets))
-        homes = {
-            "input": ports,
-            "output": ports[len(plan.inputs) :],
-            "buffer": [Address(residence.arena, start) for start in starts],
-            "constant": [Address(self._uploaded[_key(each)]) for each in self._held],
-        }
-
-        def locate(place: Place) -> Address:
-            memory, start = homes[place.kind][place.number]
-            return Address(memory, start + sizes.evaluate(place.offset, bindings))
-
-        def launch(step: Step) -> Launch:
-            flags = Address(self._flag_memory, self._slots.get(id(step), 0) * self._flags[0].nbytes)
-            groups, *values = sizes.evaluate_shape((step.tiles, *step.sizes), bindings)
-            return Launch(self._kernels[step.kernel], groups, (*map(locate, step.places), flags), tuple(values))
-
-        steps = [step for step in plan.steps if sizes.evaluate(step.tiles, bindings)]
-        return _Run(list(map(launch, steps)), steps, ports, [n for n, x in enumerate(tensors) if not _in_place(x)])
-
-    def _transfer(self, number: int, tensor: Tensor, run: _Run, times: list[StepTime] | None) -> None:
-        if _in_place(tensor) or not tensor.nbytes:
+    def _transfer(self, number: int, tensor: Tensor, run: Run, times: list[StepTime] | None) -> None:
+        if not tensor.nbytes:
             return
         device, is_input, started = self._residence.device, number < len(self.plan.inputs), time.monotonic_ns()
         if isinstance(tensor, Borrowed):
@@ -254,23 +195,19 @@ class DeviceProgram:
             step = Step("", 1, (), (), (), "transfer", description, (port.name,), 0, tensor.nbytes)
             _note(times, step, time.monotonic_ns() - started, {})
 
-    def _launch(
-        self, run: _Run, request: Request | None, bindings: dict[str, int], times: list[StepTime] | None
+    def _launch_watched(
+        self, run: Run, request: Request | None, bindings: dict[str, int], times: list[StepTime] | None
     ) -> None:
         device = self._residence.device
         if times is not None:
             for step, nanoseconds in zip(run.steps, device.nanoseconds(run.launches), strict=True):
                 _note(times, step, nanoseconds, bindings)
-        elif request or run.is_new:  # Recording pays only for what is repeated.
+        elif request:
             for number, launch in enumerate(run.launches):
-                if request and number % _STEPS_BETWEEN_CHECKS == 0:
+                if number % _STEPS_BETWEEN_CHECKS == 0:
                     device.finish()
                     request.seconds_left()
                 device.launch(launch)
-        elif run.launches:
-            run.replay = run.replay or device.record(run.launches)
-            run.replay()
-        run.is_new = False
 
     def _take_complaint(self) -> InputError:
         """That of the first step to have one. The later ones may only have met its unwritten results."""
@@ -290,6 +227,11 @@ def _key(constant: Array) -> object:
 def _in_place(tensor: Tensor) -> int:
     """The address at which kernels use the caller's own tensor, or 0."""
     return tensor.address if isinstance(tensor, Borrowed) and tensor.address % _LEAST_ALIGNMENT == 0 else 0
+
+
+def _places(tensors: Sequence[Tensor]) -> dict[int, Address]:
+    """Of those that are used in place."""
+    return {number: each.place for number, each in enumerate(tensors) if type(each) is Borrowed and _in_place(each)}
 
 
 def _overlap(a: Tensor, b: Tensor) -> bool:

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Mapping
 
 from conrod.devices import Device
-from conrod.devices.program import DeviceProgram, Residence
+from conrod.devices.program import DeviceProgram
+from conrod.devices.runs import Residence
 from conrod.ir import Array, Bindings
 from conrod.plan.image import Image
 from conrod.plan.plan import Plan
