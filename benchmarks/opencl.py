@@ -80,7 +80,8 @@ class _Conrod:
         self._device = open_device(device)
 
     def prepare(self, shape: Shape) -> tuple[str, Run, np.ndarray]:
-        from conrod.devices.program import DeviceProgram, Residence
+        from conrod.devices.program import DeviceProgram
+        from conrod.devices.residence import Residence
         from conrod.hardware import host_cpu
         from conrod.planning.gpu import plan_for_gpu
         from conrod.solvers.interface import Target

@@ -19,3 +19,13 @@ def opencl():
     if "opencl" not in devices.CHOSEN:
         pytest.skip("OpenCL was not chosen")
     return devices.device("opencl")
+
+
+@pytest.fixture
+def crossings(device, monkeypatch):
+    """The direction and shape of each array that goes to the device or comes from it."""
+    opened, log = devices.device(device), []
+    write, read = opened.write, opened.read
+    monkeypatch.setattr(opened, "write", lambda to, data: (log.append(("to", data.shape)), write(to, data)))
+    monkeypatch.setattr(opened, "read", lambda into, source: (log.append(("from", into.shape)), read(into, source)))
+    return log

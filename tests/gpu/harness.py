@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from conrod.devices import Address
-from conrod.devices.program import DeviceProgram, Residence
+from conrod.devices.program import DeviceProgram
+from conrod.devices.residence import Residence
 from conrod.hardware import host_cpu
 from conrod.ir import DType, TensorType
 from conrod.plan.plan import Place, Port

@@ -7,7 +7,7 @@ import pytest
 
 import conrod
 from conrod.api import profile
-from conrod.devices import runs
+from conrod.devices import residence
 from tests.api.models import parse
 from tests.gpu import devices
 from tests.gpu.models import SQUARE
@@ -97,10 +97,10 @@ def test_runs_are_kept_while_their_launches_are_few(queued, monkeypatch):
                 model.run(whole_numbers(rows, 32))
         return set(queued)
 
-    monkeypatch.setattr(runs, "_FEWEST_RUNS", 2)
+    monkeypatch.setattr(residence, "_FEWEST_RUNS", 2)
     model = compiled(RESIDUAL, w=whole_numbers(32, 32))
     assert last_of(2) == {4}
-    monkeypatch.setattr(runs, "_MOST_LAUNCHES", 6)
+    monkeypatch.setattr(residence, "_MOST_LAUNCHES", 6)
     model.run(whole_numbers(2, 32))
     assert last_of(2) == {"kernel"}
 
@@ -141,6 +141,31 @@ def test_a_model_that_is_partly_on_the_cpu_takes_them_too(library):
     y = library.tensor(x)
     assert model.run({"x": library.tensor(x), "w": library.tensor(w)}, into={"y": y})["y"] is y
     np.testing.assert_allclose(library.fetch(y), np.arcsinh(x @ w), 1e-6)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_they_stay_on_the_device_through_a_branch(library, crossings):
+    text = """g (float[n,32] x, bool is_wanted) => (float[n,32] y, float[n,32] same) {
+        y = If(is_wanted) <
+            then_branch = yes () => (float[n,32] a) { a = MatMul(x, w) },
+            else_branch = no () => (float[n,32] b) { b = Identity(x) }>
+        same = Identity(y)
+    }"""
+    model, x = compiled(text, w=(w := whole_numbers(32, 32))), whole_numbers(5, 32)
+    lent_x, y, same, short = (library.tensor(each) for each in (x, x, x, x[:2]))
+    for is_wanted in (True, False, True):
+        crossings.clear()
+        model.run({"x": lent_x, "is_wanted": np.array(is_wanted)}, into={"y": y, "same": same})
+        assert not [shape for _, shape in crossings if shape == x.shape]
+        for buffer in (y, same):
+            np.testing.assert_array_equal(library.fetch(buffer), x @ w if is_wanted else x)
+    for into, complaint in (
+        ({"y": lent_x}, "that of 'x'"),
+        ({"y": y, "same": y}, "that of 'y'"),
+        ({"y": short}, "shape"),
+    ):
+        with pytest.raises(conrod.InputError, match=complaint):
+            model.run({"x": lent_x, "is_wanted": np.array(True)}, into=into)
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import pytest
 
 from conrod import ops
 from conrod.api.direct import load_compilation
-from conrod.devices.program import DeviceProgram, Residence
+from conrod.devices.program import DeviceProgram
+from conrod.devices.residence import Residence
 from conrod.hardware import host_cpu
 from conrod.ir import DType
 from conrod.ops.control import Control

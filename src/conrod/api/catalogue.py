@@ -29,7 +29,7 @@ from conrod.runtime.constants import address_of
 
 if TYPE_CHECKING:
     from conrod.devices.program import DeviceProgram
-    from conrod.devices.runs import Residence
+    from conrod.devices.residence import Residence
     from conrod.runtime.staged import StagedProgram
 
 Runners: TypeAlias = Callable[[RunnerKind], Image]
@@ -47,6 +47,10 @@ class Catalogue:
         workshop = self.workshop = Workshop(model, options, hooks, hooks.processor(), tuned)
         self.cpu, self.device = workshop.cpu, workshop.device
         self._residence: Residence | None = None
+        if self.device:
+            from conrod.devices import residence
+
+            self._residence = residence.Residence(self.device)
         self._has_warned = False
         self._programs: dict[SizeClass, Program | DeviceProgram | Variants | Refusal] = {}
         self._workspaces = Workspaces() if hooks.workspaces is None else hooks.workspaces
@@ -95,7 +99,7 @@ class Catalogue:
         # By address, as plans share constants.
         held = {address_of(each): each.nbytes for some in self._constants.copy().values() for each in some if each.size}
         arenas = sum(each.needed_bytes for each in list(self._workspaces))
-        return sum(held.values()) + arenas + (self._residence.arena_bytes if self._residence else 0)
+        return sum(held.values()) + arenas + (self._residence.nbytes if self._residence else 0)
 
     def _own_edition(self, met: Mapping[SizeClass, Sequence[tuple[str, ...]]]) -> Workshop | None:
         """A workshop apart, as what saving reads and compiles is not to stay in memory."""
@@ -153,11 +157,9 @@ class Catalogue:
 
     def _load(self, plan: Plan, constants: list[Array], runners: Runners) -> Program | DeviceProgram:
         program: Program | DeviceProgram
-        if self.device and is_bundle(plan.image):
+        if self._residence and is_bundle(plan.image):
             from conrod.devices.program import DeviceProgram
-            from conrod.devices.runs import Residence
 
-            self._residence = self._residence or Residence(self.device)
             others = [each for each in self._constants.copy() if isinstance(each, DeviceProgram)]
             program = DeviceProgram(plan, constants, self._residence, others)
         else:
@@ -178,7 +180,13 @@ class Catalogue:
         if plans.fallback and not self._has_warned:
             self._has_warned = True
             warn_of_fallback(self.options.device, plans.fallback)
-        program = StagedProgram(plans.routine, stages, self._hooks.ran)
+        program: StagedProgram
+        if self._residence:
+            from conrod.devices.staged import StagedDeviceProgram
+
+            program = StagedDeviceProgram(plans.routine, stages, self._hooks.ran, self._residence)
+        else:
+            program = StagedProgram(plans.routine, stages, self._hooks.ran)
         self.host_ops = tuple(dict.fromkeys(self.host_ops + program.host_ops))
         return program
 

@@ -356,14 +356,15 @@ class Model:
     def _run_staged(
         self, variants: Variants, inputs: list[Any], buffers: list[object | None] | None, request: Request
     ) -> list[Any]:
-        if device := self._device:  # Stages trade their tensors through main memory.
-            from conrod.devices import dlpack
+        lent = None
+        if self._device and buffers:
+            from conrod.api.device_buffers import DeviceBuffers
 
-            inputs = [dlpack.fetch(device, value, spec.dtype) for spec, value in zip(self.inputs, inputs, strict=True)]
+            lent = DeviceBuffers(self._device, self.outputs, buffers, list(zip(self.inputs, inputs, strict=True)))
+            request.left_on_device, buffers = lent.positions, lent.others
         outputs = variants.execute(inputs, request, (self._catalogue or refuse_closed()).variant)
-        for position, (spec, buffer) in enumerate(zip(self.outputs, buffers or (), strict=False)):
-            if device and buffers and dlpack.deliver(device, spec.name, outputs[position], buffer):
-                outputs[position], buffers[position] = buffer, None
+        if lent:
+            lent.fill(outputs)
         if buffers:
             deliver(self.outputs, outputs, buffers, list(zip(self.inputs, inputs, strict=True)))
         return outputs

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conrod.devices.interface import Address, Device
-from conrod.errors import InputError
+from conrod.errors import DeviceError, InputError
 from conrod.ir import Array, DType
 from conrod.runtime import arguments
 from conrod.runtime.arguments import format_shape
@@ -37,14 +37,17 @@ class Borrowed(NamedTuple):
     home: Address | None = None  # For one in memory that the device itself allocated.
 
     @staticmethod
-    def at(home: Address, shape: tuple[int, ...], nbytes: int) -> Borrowed:
+    def at(home: Address, shape: tuple[int, ...], nbytes: int, lease: object = None) -> Borrowed:
         """A device need have no pointers, so each allocation is given a range of addresses that no other has."""
-        return Borrowed((id(home.memory) << 64) + home.offset, shape, nbytes, None, None, home)
+        return Borrowed((id(home.memory) << 64) + home.offset, shape, nbytes, None, lease, home)
 
     @property
     def place(self) -> Address:
         """It does not keep another library's tensor alive."""
         return self.home or Address(Borrowed(self.address, self.shape, self.nbytes, None, None))
+
+    def overlaps(self, other: Borrowed) -> bool:
+        return max(self.address, other.address) < min(self.address + self.nbytes, other.address + other.nbytes)
 
     def require_shape(self, what: str, shape: tuple[int, ...]) -> None:
         if self.shape != shape:
@@ -103,10 +106,10 @@ def as_input(device: Device, name: str, dtype: np.dtype[Any], value: Any) -> Arr
 
 
 def fetch(device: Device, value: Any, dtype: np.dtype[Any]) -> Any:
-    """The value in main memory, for a model that is not all on the device."""
+    """The value in main memory."""
     if not isinstance(value, Borrowed):
         return value
-    array = np.empty(value.shape, dtype)
+    array = empty_array(value.shape, dtype)
     with device.turn():
         if array.size:
             device.read(array, value.place)
@@ -114,17 +117,20 @@ def fetch(device: Device, value: Any, dtype: np.dtype[Any]) -> Any:
     return array
 
 
-def deliver(device: Device, name: str, output: Any, buffer: Any) -> bool:
-    """Copies an output of such a model into the caller's buffer, if that is on the device."""
-    what = f"the buffer for output {name!r}"
-    if not isinstance(output, np.ndarray) or not (borrowed := borrow(device, what, output.dtype, buffer)):
-        return False
-    borrowed.require_shape(what, output.shape)
+def put(device: Device, to: Borrowed, value: Array | Borrowed) -> None:
     with device.turn():
-        if output.size:
-            device.write(borrowed.place, output)
+        if value.nbytes and isinstance(value, Borrowed):
+            device.copy(to.place, value.place, value.nbytes)
+        elif value.nbytes:
+            device.write(to.place, np.ascontiguousarray(value))
         device.finish()
-    return True
+
+
+def empty_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError) as error:
+        raise DeviceError(f"cannot get memory for the outputs: {error}") from error
 
 
 def _integers(address: int, count: int) -> tuple[int, ...]:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from conrod.errors import DeviceError
 from conrod.hardware import Gpu, probed
 from conrod.ir import Array
@@ -73,6 +75,13 @@ class Device(ABC):
     def allocate_flags(self, nbytes: int) -> Any:
         """Memory that kernels seldom write, and that is read after every run."""
         return self.allocate(nbytes)
+
+    def copy(self, to: Address, source: Address, nbytes: int) -> None:
+        """Queues a copy within the device."""
+        self.read(data := np.empty(nbytes, np.uint8), source)
+        self.finish()
+        self.write(to, data)
+        self.finish()
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """A function that queues these kernels, for a run that will be repeated."""

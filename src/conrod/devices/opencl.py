@@ -96,6 +96,11 @@ class OpenCl(Examinable):
         with _reporting("give a copy"):
             cl.enqueue_copy(self._queue, into.reshape(-1).view(np.uint8), source.memory, src_offset=source.offset)
 
+    def copy(self, to: Address, source: Address, nbytes: int) -> None:
+        with _reporting("make a copy"):
+            offsets = {"src_offset": source.offset, "dst_offset": to.offset}
+            cl.enqueue_copy(self._queue, to.memory, source.memory, byte_count=nbytes, **offsets)
+
     def launch(self, launch: Launch) -> None:
         self._enqueue(self._queue, launch)
 

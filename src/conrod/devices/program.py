@@ -15,8 +15,9 @@ from conrod.codegen import abi
 from conrod.devices import dlpack
 from conrod.devices.dlpack import Borrowed
 from conrod.devices.interface import Address, Launch
-from conrod.devices.runs import SLACK_BYTES, Blueprint, Residence, Run
-from conrod.errors import DeviceError, InputError
+from conrod.devices.residence import SLACK_BYTES, Residence
+from conrod.devices.runs import Blueprint, Run
+from conrod.errors import InputError
 from conrod.ir import Array, sizes
 from conrod.plan.bundle import unbundle
 from conrod.plan.plan import Plan, Port, Step
@@ -116,6 +117,9 @@ class DeviceProgram:
             raise complaint
         return results
 
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        return self._measure(shapes)[2]
+
     def stage(self, inputs: Sequence[Array]) -> tuple[list[Launch], list[Address]]:
         """For timing kernels alone, within the device's turn. It copies the inputs in, and launches nothing.
 
@@ -162,10 +166,7 @@ class DeviceProgram:
 
     def _output(self, port: Port, dtype: np.dtype[Any], shape: tuple[int, ...], buffer: object | None) -> Tensor:
         if buffer is None:
-            try:
-                return np.empty(shape, dtype)
-            except (MemoryError, ValueError) as error:
-                raise DeviceError(f"cannot get memory for the outputs: {error}") from error
+            return dlpack.empty_array(shape, dtype)
         what = f"the buffer for output {port.name!r}"
         if not (borrowed := dlpack.borrow(self._residence.device, what, dtype, buffer)):
             return arguments.as_output(port.name, dtype, shape, buffer)
@@ -183,7 +184,7 @@ class DeviceProgram:
         device, is_input, started = self._residence.device, number < len(self.plan.inputs), time.monotonic_ns()
         if isinstance(tensor, Borrowed):
             to, source = (run.ports[number], tensor.place)[:: 1 if is_input else -1]
-            device.copy(to, source, tensor.nbytes)  # type: ignore[attr-defined]
+            device.copy(to, source, tensor.nbytes)
         elif is_input:
             device.write(run.ports[number], tensor)
         else:
@@ -191,17 +192,17 @@ class DeviceProgram:
         if times is not None:
             device.finish()
             port = (*self.plan.inputs, *self.plan.outputs)[number]
-            description = f"{'to' if is_input else 'from'} the device -> {port.type}"
-            step = Step("", 1, (), (), (), "transfer", description, (port.name,), 0, tensor.nbytes)
-            _note(times, step, time.monotonic_ns() - started, {})
+            step = transfer_step(port.name, str(port.type), tensor.nbytes, is_input)
+            times.append(StepTime.of(step, started, time.monotonic_ns(), {}))
 
     def _launch_watched(
         self, run: Run, request: Request | None, bindings: dict[str, int], times: list[StepTime] | None
     ) -> None:
         device = self._residence.device
         if times is not None:
+            now = time.monotonic_ns()  # The device's clock is its own, so the steps are laid end to end.
             for step, nanoseconds in zip(run.steps, device.nanoseconds(run.launches), strict=True):
-                _note(times, step, nanoseconds, bindings)
+                times.append(StepTime.of(step, now, now := now + nanoseconds, bindings))
         elif request:
             for number, launch in enumerate(run.launches):
                 if number % _STEPS_BETWEEN_CHECKS == 0:
@@ -220,6 +221,11 @@ class DeviceProgram:
         return InputError(f"{text} (at node {', '.join(map(repr, step.sources))})" if step.sources else text)
 
 
+def transfer_step(name: str, kind: str, nbytes: int, is_inward: bool) -> Step:
+    description = f"{'to' if is_inward else 'from'} the device -> {kind}"
+    return Step("", 1, (), (), (), "transfer", description, (name,) if name else (), 0, nbytes)
+
+
 def _key(constant: Array) -> object:
     return address_of(constant), constant.dtype, constant.shape, constant.strides
 
@@ -236,11 +242,5 @@ def _places(tensors: Sequence[Tensor]) -> dict[int, Address]:
 
 def _overlap(a: Tensor, b: Tensor) -> bool:
     if isinstance(a, Borrowed) and isinstance(b, Borrowed):
-        return max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
+        return a.overlaps(b)
     return not isinstance(a, Borrowed) and not isinstance(b, Borrowed) and np.may_share_memory(a, b)
-
-
-def _note(times: list[StepTime], step: Step, nanoseconds: int, bindings: dict[str, int]) -> None:
-    """The device's clock is its own, so the steps are laid end to end."""
-    started = times[-1].ended_ns if times else time.monotonic_ns()
-    times.append(StepTime.of(step, started, started + nanoseconds, bindings))

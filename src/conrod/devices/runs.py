@@ -10,43 +10,16 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from conrod.devices.interface import Address, Device, Launch
-from conrod.errors import DeviceError
+from conrod.devices.residence import Residence
 from conrod.ir import Size, sizes
 from conrod.plan.plan import Place, Plan, Step
 
-SLACK_BYTES = 64  # A load whose result is dropped may touch the start of an empty tensor.
-
 _ALIGNMENT = 256  # Of the tensors that are copied in and out.
-_LARGEST_ARENA = 1 << 48
-# A recorded launch takes some of the device's memory, so runs are kept by their launches, within these counts.
-_MOST_LAUNCHES, _FEWEST_RUNS, _MOST_RUNS = 8192, 16, 256
 _MOST_RECORDINGS = 4  # Of a whole run. A library's allocator tends to alternate among a few addresses.
 
 _T = TypeVar("_T")
 Whereabouts: TypeAlias = tuple[int, ...]
 """For each input and output, the address at which it is used in place, or 0."""
-
-
-class Residence:
-    """What the plans of one model share on its device. Only the holder of the device's turn may touch it."""
-
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.arena: Any = None
-        self.arena_bytes = 0
-        self.runs: dict[object, Run] = {}  # The last is the latest to be used. All point into the arena.
-
-    def make_room(self, nbytes: int) -> None:
-        """For another run, which needs so large an arena."""
-        if self.arena is None or nbytes > self.arena_bytes:
-            roomy = nbytes + nbytes // 4 * (self.arena is not None)  # Sizes that have grown will again.
-            self.device.finish()
-            self.runs, self.arena, self.arena_bytes = {}, None, 0
-            self.arena, self.arena_bytes = self.device.allocate(roomy + SLACK_BYTES), roomy
-        runs = self.runs
-        launches = sum([run.launches_held for run in runs.values()])
-        while len(runs) >= (_FEWEST_RUNS if launches > _MOST_LAUNCHES else _MOST_RUNS):
-            launches -= runs.pop(next(iter(runs))).launches_held
 
 
 class _Use(NamedTuple):
@@ -160,8 +133,6 @@ class Blueprint:
         for port in ports:
             offsets.append(math.ceil(end / _ALIGNMENT) * _ALIGNMENT)
             end = offsets[-1] + (port if isinstance(port, int) else 0)
-        if end > _LARGEST_ARENA:
-            raise DeviceError("for these inputs, the model's tensors are too large for any memory")
         residence.make_room(end)
 
         in_arena = partial(Address, residence.arena)

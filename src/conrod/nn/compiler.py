@@ -125,7 +125,7 @@ def cpu_program(graph: Graph, target: Target, solvers: Mapping[str, Solver]) -> 
 
 def device_program(graph: Graph, target: Target, solvers: Mapping[str, Solver], device: Device) -> DeviceProgram:
     from conrod.devices.program import DeviceProgram
-    from conrod.devices.runs import Residence
+    from conrod.devices.residence import Residence
     from conrod.planning.gpu import plan_for_gpu
 
     made = plan_for_gpu(graph, target, solvers=solvers, cache=Cache())

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import heapq
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -36,6 +36,25 @@ class Machine(Protocol):
     entropy: tuple[int, int]  # The model's seed, and the number of this run.
 
     def call(self, body: Any, arguments: Sequence[Any]) -> list[Any]: ...
+
+
+class Remote(ABC):
+    """A tensor that may be on a device. Branches and loops hand it on, and fetch it only to look inside."""
+
+    shape: tuple[int, ...]
+    nbytes: int
+
+    @abstractmethod
+    def in_main_memory(self) -> Array: ...
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.in_main_memory(), dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self.in_main_memory())
+
+    def __int__(self) -> int:
+        return int(self.in_main_memory())
 
 
 class Surprise(Exception):
@@ -93,8 +112,9 @@ class Compound(Op):
         for position, kind in enumerate(self.results):
             if isinstance(kind, OpaqueType):
                 continue
-            array = arrays[position] = np.require(values[position], kind.dtype.numpy, ("C", "A", "E"))
-            fits = array.ndim == kind.rank
+            if not isinstance(array := values[position], Remote):
+                array = arrays[position] = np.require(array, kind.dtype.numpy, ("C", "A", "E"))
+            fits = len(array.shape) == kind.rank
             for size, actual in zip(kind.shape, array.shape, strict=False):
                 if not isinstance(size, int) and (symbol := sizes.as_atom(size)) in self.defines:
                     bindings[str(symbol)] = min(actual, size.bounds[1])

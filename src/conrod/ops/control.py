@@ -62,7 +62,7 @@ class Loop(Control):
             goes_on, *given = machine.call(self.bodies[0], [np.array(iteration, np.int64), *carried, *captured])
             carried = given[: self.carried]
             for parts, part in zip(collected, given[self.carried :], strict=True):
-                parts.append(part)
+                parts.append(np.asarray(part))
                 held += part.nbytes + _ARRAY_HEADER_BYTES
             if held > checked:  # An endless loop must end in an error, not in the end of the process.
                 system.check_memory(checked := 2 * held)

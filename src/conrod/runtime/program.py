@@ -6,7 +6,7 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, NoReturn
 
@@ -82,6 +82,8 @@ class StepTime(NamedTuple):
 
 class Request:
     """What holds for one call of a model, however many routines it tries."""
+
+    left_on_device: Container[int] = ()  # The outputs that the caller will copy to buffers there.
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ class Stage(Protocol):
     ) -> list[Array]: ...
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     axes: list[tuple[str, int, int]]  # A symbol, and the input and the axis that give its value.
     instructions: list[tuple[Instruction, list[int]]]  # Each with the slots that nothing reads after it.
 
@@ -59,7 +59,7 @@ class StagedProgram:
         self.prepared = {each: _prepare(each) for each in (routine, *bodies)}
         checks, self._settings = _prelude(routine)
         axes, instructions = self.prepared[routine]
-        self._after_prelude = _Prepared(axes, instructions[checks:]) if checks else None
+        self._after_prelude = Prepared(axes, instructions[checks:]) if checks else None
         self._checked: object = None  # The shapes and settings with which the prelude last held.
         new = {slot for each in routine.instructions if isinstance(each.action, int) for slot in each.outputs}
         # All else may be an input, a constant, another output, or a view of one of these.
@@ -67,21 +67,27 @@ class StagedProgram:
 
     def execute(self, inputs: Sequence[Any], request: Request) -> list[Any]:
         """Outputs that belong to the caller. Raises `Surprise` if the routine was made for other values."""
-        run = _Run(self, request)
+        run = StagedRun(self, request)
+        return self._hand_over(run, self._call(run, inputs), request)
+
+    def _call(self, run: StagedRun, inputs: Sequence[Any]) -> list[Any]:
         if self._after_prelude is None:
-            outputs = run.call(self.routine, inputs)
-        else:
-            given = [each.shape for each in inputs], [inputs[slot].tobytes() for slot in self._settings]
-            outputs = run.call(self.routine, inputs, self._after_prelude if given == self._checked else None)
-            self._checked = given
+            return run.call(self.routine, inputs)
+        given = [each.shape for each in inputs], [np.asarray(inputs[slot]).tobytes() for slot in self._settings]
+        outputs = run.call(self.routine, inputs, self._after_prelude if given == self._checked else None)
+        self._checked = given
+        return outputs
+
+    def _hand_over(self, run: StagedRun, outputs: list[Any], request: Request) -> list[Any]:
         for number in self._shared:
-            outputs[number] = _copy(outputs[number])
+            if number not in request.left_on_device:
+                outputs[number] = _copy(outputs[number])
         if request.times is not None:
             request.times += run.times.values()
         return outputs
 
 
-class _Run:
+class StagedRun:
     """The `Machine` of compound operators."""
 
     def __init__(self, program: StagedProgram, request: Request) -> None:
@@ -90,7 +96,7 @@ class _Run:
         self.times: dict[int, StepTime] = {}  # By the identity of the step, which a loop repeats.
         self._program, self._request = program, request
 
-    def call(self, body: Routine, arguments: Sequence[Any], part: _Prepared | None = None) -> list[Any]:
+    def call(self, body: Routine, arguments: Sequence[Any], part: Prepared | None = None) -> list[Any]:
         axes, instructions = part or self._program.prepared[body]
         self._request.seconds_left()
         for name, position, axis in axes:
@@ -114,15 +120,18 @@ class _Run:
             shapes.append(tuple([self.bindings[name] for name in parameters]))
         times: list[StepTime] | None = None if request.times is None else []
         try:
-            outputs = stage.execute(inputs, shapes, None, request.seconds_left(), request.cancel, times=times)
+            outputs = self._execute(stage, inputs, shapes, times)
         except Cancelled:
             request.seconds_left()  # It names the whole timeout, and not what was left of it.
             raise
         if self._program.watch:
-            self._program.watch(stage.plan, inputs, shapes, outputs)
+            self._program.watch(stage.plan, list(map(np.asarray, inputs)), shapes, list(map(np.asarray, outputs)))
         for each in times or ():
             self._note(each.step, each)
         return outputs
+
+    def _execute(self, stage: Stage, inputs: list[Array], shapes: Shapes, times: list[StepTime] | None) -> list[Array]:
+        return stage.execute(inputs, shapes, None, self._request.seconds_left(), self._request.cancel, times=times)
 
     def _apply(self, op: Compound, inputs: list[Any], instruction: Instruction) -> Sequence[Any]:
         if isinstance(op, Control):
@@ -152,7 +161,7 @@ class _Run:
         self.times[id(subject)] = earlier.followed_by(timed) if earlier else timed
 
 
-def _prepare(routine: Routine) -> _Prepared:
+def _prepare(routine: Routine) -> Prepared:
     axes = [
         (symbol.name, position, axis)
         for position, kind in enumerate(routine.inputs)
@@ -164,7 +173,7 @@ def _prepare(routine: Routine) -> _Prepared:
         touched = {*instruction.inputs, *instruction.outputs}
         instructions.append((instruction, sorted(touched - live)))
         live |= touched
-    return _Prepared(axes, instructions[::-1])
+    return Prepared(axes, instructions[::-1])
 
 
 def _prelude(routine: Routine) -> tuple[int, list[int]]:

@@ -103,4 +103,4 @@ class Store:
         from conrod.devices import dlpack
 
         dense = np.array(np.broadcast_to(array, tensor.shape), self.roster.dtype.numpy, order="C")
-        dlpack.deliver(self._device, "", dense, tensor)
+        dlpack.put(self._device, tensor, dense)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from conrod.devices import Device
 from conrod.devices.program import DeviceProgram
-from conrod.devices.runs import Residence
+from conrod.devices.residence import Residence
 from conrod.ir import Array, Bindings
 from conrod.plan.image import Image
 from conrod.plan.plan import Plan
