@@ -289,7 +289,7 @@ def test_a_state_may_be_bound_as_both_input_and_output(ort):
     np.testing.assert_array_equal(state.numpy(), 2 * W)
 
 
-@pytest.mark.parametrize("arguments", [("cuda", 0, np.float32, [3], 4096), ("cpu", 0, np.float32, [3], 0)])
+@pytest.mark.parametrize("arguments", [("cuda", 99, np.float32, [3], 4096), ("cpu", 0, np.float32, [3], 0)])
 def test_an_address_that_cannot_be_read_is_refused(arguments):
     with pytest.raises(conrod.InputError):
         ours.InferenceSession(content(SHIFT, w=W)).io_binding().bind_input("x", *arguments)

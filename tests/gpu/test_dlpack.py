@@ -7,7 +7,8 @@ import pytest
 
 import conrod
 from conrod.api import profile
-from conrod.devices import residence
+from conrod.compat import onnxruntime as ort
+from conrod.devices import program, residence
 from tests.api.models import parse
 from tests.gpu import devices
 from tests.gpu.models import SQUARE
@@ -71,7 +72,7 @@ def test_they_are_used_in_place_after_the_work_that_fills_them(library):
     assert [step.sources for step in steps if step.solver == "transfer"] == [("y",)]
 
 
-def test_only_the_kernels_that_touch_moved_tensors_leave_the_graph(library, queued):
+def test_only_the_kernels_that_touch_moved_tensors_leave_the_graph(library, queued, monkeypatch):
     def run(number, **options):
         lent_x, y = pairs[number]
         library.fill(lent_x, x := whole_numbers(5, 32))
@@ -86,7 +87,12 @@ def test_only_the_kernels_that_touch_moved_tensors_leave_the_graph(library, queu
     assert [run(number) for number in range(6)] == [alone, *[in_pieces] * 5]
     for _ in range(2):
         assert [run(number) for number in range(6)] == [*[whole] * 4, in_pieces, in_pieces]
-    assert [run(0, timeout=600), run(5), run(1)] == [alone, in_pieces, whole]
+    monkeypatch.setattr(program, "_BRIEF_SECONDS", 0)
+    assert [run(0, timeout=600), run(5), run(1, timeout=600), run(1)] == [alone, in_pieces, alone, whole]
+    monkeypatch.setattr(program, "_BRIEF_SECONDS", 600)
+    assert [run(number, timeout=600) for number in (0, 0, 5)] == [alone, whole, in_pieces]
+    with pytest.raises(conrod.Cancelled):
+        run(0, timeout=0)
 
 
 def test_runs_are_kept_while_their_launches_are_few(queued, monkeypatch):
@@ -166,6 +172,38 @@ def test_they_stay_on_the_device_through_a_branch(library, crossings):
     ):
         with pytest.raises(conrod.InputError, match=complaint):
             model.run({"x": lent_x, "is_wanted": np.array(True)}, into=into)
+
+
+def test_a_model_that_takes_a_sequence_takes_them_too(library):
+    text = """g (float[5,32] x, seq(float[32,32]) ws) => (float[5,32] y) {
+        zero = Constant<value_int = 0>() w = SequenceAt(ws, zero) y = MatMul(x, w)
+    }"""
+    x, w = whole_numbers(5, 32), whole_numbers(32, 32)
+    np.testing.assert_array_equal(compiled(text).run({"x": library.tensor(x), "ws": [w]})["y"], x @ w)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("provider", ["CUDAExecutionProvider", "CPUExecutionProvider"])
+def test_onnx_runtimes_binding_takes_their_addresses(library, crossings, provider):
+    session = ort.InferenceSession(parse(SQUARE).SerializeToString(), providers=[provider])
+    x, w, binding = whole_numbers(5, 32), whole_numbers(32, 32), session.io_binding()
+    lent_x, y = library.tensor(x), library.tensor(x)
+    binding.bind_input("x", "cuda", 0, np.float32, x.shape, lent_x.address)
+    binding.bind_cpu_input("w", w)
+    binding.bind_output("y", "cuda", 0, np.float32, x.shape, y.address)
+    session.run_with_iobinding(binding)
+    assert session.get_providers()[0] == provider
+    assert sum(shape == x.shape for _, shape in crossings) == (0 if "CUDA" in provider else 2)
+    (value,) = binding.get_outputs()
+    assert (value.device_name(), value.data_ptr(), value.shape()) == ("cuda", y.address, [5, 32])
+    np.testing.assert_array_equal(library.fetch(y), relu(x @ w))
+
+    binding.bind_ortvalue_input("x", value)  # As a state that is fed back.
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], relu(relu(x @ w) @ w))
+    binding.bind_input("x", "cuda", 0, np.int32, x.shape, lent_x.address)
+    with pytest.raises(conrod.InputError, match="must have type float32, but has type int32"):
+        session.run_with_iobinding(binding)
 
 
 @pytest.fixture

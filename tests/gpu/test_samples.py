@@ -13,6 +13,7 @@ from tests.conformance import cases
 from tests.conformance.failures import reason_for
 from tests.conformance.test_node_tests import as_documented
 from tests.fuzz.test_graphs import faults
+from tests.gpu import devices
 
 
 @pytest.fixture
@@ -37,6 +38,8 @@ def test_node_tests_pass(on_the_device):
 def test_the_benchmark_set_agrees_with_the_cpu(device, name):
     if not (model := BenchmarkModel(name)).is_built:
         pytest.skip("the model has not been built: run python -m benchmarks.models")
+    if devices.is_emulated(device):
+        pytest.skip("the emulator would take hours")
     inputs = dict(np.load(model.inputs_path))
     actual = conrod.compile(model.path, device=device, cpu_fallback=False).run(inputs)
     for output, expected in conrod.compile(model.path).run(inputs).items():

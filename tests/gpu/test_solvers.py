@@ -1,5 +1,6 @@
 """Every GPU solver against the float64 reference: on real devices, and on emulated NVIDIA ones."""
 
+import random
 import re
 
 import pytest
@@ -20,12 +21,16 @@ _SAMPLED = {
     "cuda-sm_75": 200,
     "cuda-sm_80": 200,
 }
+_MOST_EMULATED = 1000  # In a full run, where all would take hours.
 
 
 def affordable(cases, name):
     """The emulator takes many seconds over a deep sum, and over every tiling of a product without tensor cores."""
     slow = "large|long" if FULL else "large|long|deep|cores-(even|wide|conv|attention).*float32"
-    return [case for case in cases if name not in devices.EMULATED or not re.search(slow, case.name)]
+    if name not in devices.EMULATED:
+        return cases
+    quick = [case for case in cases if not re.search(slow, case.name)]
+    return random.Random(name).sample(quick, _MOST_EMULATED) if FULL and len(quick) > _MOST_EMULATED else quick
 
 
 def over(cases, share=1):

@@ -169,16 +169,17 @@ def test_wrong_targets_are_refused_at_once(options, error, complaint):
         conrod.compile(models.dense(2)[0], **options)
 
 
-def test_code_for_a_kind_of_gpu_runs_on_a_device(path):
-    devices.device("opencl")
+@pytest.mark.parametrize("device", ["opencl", "cuda"])
+def test_code_for_a_kind_of_gpu_runs_on_a_device(path, device):
+    description = devices.device(device).description
     proto, function = models.dense(2)
-    conrod.compile(proto, target="opencl").save(path)
-    model = conrod.load(path, device="opencl", recompile=False)
-    assert model.info.instruction_set == "opencl"
+    conrod.compile(proto, target=["opencl", "cuda:sm_75", "cuda:sm_86", "cuda:sm_90"]).save(path)
+    model = conrod.load(path, device=device, recompile=False)
+    assert model.info.instruction_set == (description.architecture or "opencl").replace("sm_90a", "sm_90")
     models.assert_computes(model, function, 2)
 
-    conrod.compile(proto, device="opencl").save(path)
-    models.assert_computes(conrod.load(path, device="opencl", recompile=False), function, 2)
+    conrod.compile(proto, device=device).save(path)
+    models.assert_computes(conrod.load(path, device=device, recompile=False), function, 2)
     with pytest.raises(UnsupportedError, match="none that suits this processor"):
         conrod.load(path, recompile=False)
     models.assert_computes(conrod.load(path), function, 2)

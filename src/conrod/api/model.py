@@ -217,7 +217,8 @@ class Model:
         self._output_names = [spec.name for spec in self.outputs]
         self._input_types = {spec.name: spec.dtype for spec in self.inputs}
         self._ranked = {spec.name for spec in ranked(self.inputs)}
-        self._takes_numbers = all(spec.name in self._ranked and spec.dtype != object for spec in self.inputs)
+        self._numeric = {spec.name for spec in self.inputs if spec.name in self._ranked and spec.dtype != object}
+        self._takes_numbers = len(self._numeric) == len(self.inputs)
         self._defaults = frozenset(self._signature.defaults).difference(self._input_types)
         self._device: Device | None = catalogue.device
         self._as_input: Callable[[str, Any, Any], Any] = as_input
@@ -343,7 +344,10 @@ class Model:
             arrays = [self._as_input(name, dtype, inputs[name]) for name, dtype in types.items()]
             shapes = [array.shape for array in arrays]
         else:
-            arrays = [as_value(spec, inputs.get(spec.name)) for spec in self.inputs]
+            arrays = [
+                self._as_input(x.name, x.dtype, value) if x.name in self._numeric else as_value(x, value)
+                for x, value in zip(self.inputs, map(inputs.get, types), strict=True)
+            ]
             shapes = [array.shape for name, array in zip(types, arrays, strict=True) if name in self._ranked]
         latest = self._latest
         if latest is None or latest[0] != shapes:

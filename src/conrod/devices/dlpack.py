@@ -7,11 +7,13 @@ import functools
 import math
 import struct
 import sys
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from conrod.devices.interface import Address, Device
+from conrod.devices.registry import open_device
 from conrod.errors import DeviceError, InputError
 from conrod.ir import Array, DType
 from conrod.runtime import arguments
@@ -54,10 +56,36 @@ class Borrowed(NamedTuple):
             raise InputError(f"{what} must have shape {format_shape(shape)}, but has shape {format_shape(self.shape)}")
 
 
+@dataclass(frozen=True)
+class AtAddress:
+    """A dense tensor on a CUDA device, of which the caller has given only the address."""
+
+    number: int
+    address: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def borrowed(self) -> Borrowed:
+        return Borrowed(self.address, self.shape, math.prod(self.shape) * self.dtype.itemsize, self, None)
+
+    def read(self) -> Array:
+        array: Array = fetch(open_device(f"cuda:{self.number}"), self.borrowed, self.dtype)
+        return array
+
+    def write(self, array: Array) -> None:
+        put(open_device(f"cuda:{self.number}"), self.borrowed, array)
+
+
 def borrow(device: Device, what: str, dtype: np.dtype[Any], value: Any) -> Borrowed | None:
     """None for a value that is not on a GPU. Work that its library has queued comes before the device's."""
     if type(value) is Borrowed:
         return value
+    if type(value) is AtAddress:
+        _require_on(device, what, value.number)
+        if value.dtype != dtype:
+            raise InputError(f"{what} must have type {dtype}, but has type {value.dtype}")
+        return value.borrowed
     if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
         return None
     if borrowed := _plain_torch_tensor(device, dtype, value):
@@ -65,8 +93,7 @@ def borrow(device: Device, what: str, dtype: np.dtype[Any], value: Any) -> Borro
     kind, number = value.__dlpack_device__()
     if kind not in (_CUDA, _CUDA_MANAGED):
         return None
-    if number != getattr(device, "number", None) or not device.description.is_cuda:
-        raise InputError(f"{what} is on cuda:{number}, and the model is on another device")
+    _require_on(device, what, number)
     try:
         capsule = value.__dlpack__(stream=_LEGACY_STREAM)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -82,6 +109,11 @@ def borrow(device: Device, what: str, dtype: np.dtype[Any], value: Any) -> Borro
     if getattr(value, "is_neg", bool)():  # DLPack loses a PyTorch view's pending negation.
         raise InputError(f"{what} is a negated view")
     return Borrowed(data + offset, shape, math.prod(shape) * dtype.itemsize, value, capsule)
+
+
+def _require_on(device: Device, what: str, number: int) -> None:
+    if number != getattr(device, "number", None) or not device.description.is_cuda:
+        raise InputError(f"{what} is on cuda:{number}, and the model is on another device")
 
 
 def _plain_torch_tensor(device: Device, dtype: np.dtype[Any], value: Any) -> Borrowed | None:

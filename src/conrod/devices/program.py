@@ -30,6 +30,7 @@ Tensor: TypeAlias = Array | Borrowed
 
 _LEAST_ALIGNMENT = 16  # What kernels assume. A caller's tensor with less goes through a copy.
 _STEPS_BETWEEN_CHECKS = 16
+_BRIEF_SECONDS = 0.01  # Stopping a shorter run early is not worth giving up its recording.
 
 
 class DeviceProgram:
@@ -83,9 +84,11 @@ class DeviceProgram:
         whereabouts, first_output = tuple(map(_in_place, tensors)), len(inputs)
         copied = [number for number, address in enumerate(whereabouts) if not address]
         key = (self._token, *shapes, *copied)
-        is_watched = request or times is not None
         with device.turn():
-            run = residence.runs.get(key)
+            run, is_watched = residence.runs.get(key), times is not None
+            if request:
+                request.seconds_left()
+                is_watched = is_watched or not (run and run.is_brief)
             replay = run.recordings.get(whereabouts) if run and not is_watched else None
             if into and (copied or not replay):
                 self._check_apart(tensors, into)
@@ -204,11 +207,13 @@ class DeviceProgram:
             for step, nanoseconds in zip(run.steps, device.nanoseconds(run.launches), strict=True):
                 times.append(StepTime.of(step, now, now := now + nanoseconds, bindings))
         elif request:
-            for number, launch in enumerate(run.launches):
-                if number % _STEPS_BETWEEN_CHECKS == 0:
-                    device.finish()
-                    request.seconds_left()
-                device.launch(launch)
+            started = time.monotonic()
+            for first in range(0, len(run.launches), _STEPS_BETWEEN_CHECKS):
+                request.seconds_left()
+                for launch in run.launches[first : first + _STEPS_BETWEEN_CHECKS]:
+                    device.launch(launch)
+                device.finish()
+            run.is_brief = time.monotonic() - started < _BRIEF_SECONDS
 
     def _take_complaint(self) -> InputError:
         """That of the first step to have one. The later ones may only have met its unwritten results."""

@@ -43,6 +43,7 @@ class Run:
         self.steps, self.launches, self.ports = steps, launches, ports
         self.recordings: dict[Whereabouts, Callable[[], None]] = {}
         self._recorded: list[Launch] = []  # They keep their memory alive, so that no other takes its whereabouts.
+        self.is_brief = False  # Whether it has been seen to be.
         self._uses = uses  # By launch.
         self._lately: deque[Whereabouts] = deque(maxlen=2 * _MOST_RECORDINGS)
         self._pieces: list[int | Callable[[], None]] = []

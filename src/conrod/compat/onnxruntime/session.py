@@ -21,7 +21,6 @@ from conrod.compat.onnxruntime.options import RunOptions, SessionOptions
 from conrod.compat.onnxruntime.providers import CPU, ProviderOptions, Providers
 from conrod.compat.onnxruntime.values import IOBinding, OrtValue, unwrapped
 from conrod.errors import ConrodError, DeviceError, ModelError, UnsupportedError
-from conrod.ir import Array
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -119,8 +118,8 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if not (names := list(iobinding._buffers)):
             raise errors.InvalidArgument("no output is bound")
-        into = iobinding._writable_in_place()
-        iobinding._receive(self._run(names, iobinding._inputs, run_options, into or None), into)
+        inputs, into = iobinding._arguments(self._device)
+        iobinding._receive(self._run(names, inputs, run_options, into or None), into)
 
     def get_inputs(self) -> list[NodeArg]:
         return list(map(_as_declared, self._lenient.inputs))
@@ -170,7 +169,7 @@ class InferenceSession:
                     raise self._failure_to_open(error) from error
                 warnings.warn(f"{provider} is not used: {error}", stacklevel=3)
             else:
-                self._providers = {provider: settings, CPU: {}}
+                self._providers, self._device = {provider: settings, CPU: {}}, self._lenient.model.info.device
                 return
 
     def _compile(self, provider: str, settings: Mapping[str, str]) -> LenientModel:
@@ -198,7 +197,7 @@ class InferenceSession:
         names: Sequence[str] | None,
         feeds: Mapping[str, Any],
         options: RunOptions | None,
-        into: Mapping[str, Array] | None = None,
+        into: Mapping[str, Any] | None = None,
     ) -> list[Any]:
         if isinstance(names, str):
             raise TypeError(f"output_names must be a list of names or None, but it is {names!r}")

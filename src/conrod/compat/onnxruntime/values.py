@@ -1,4 +1,4 @@
-"""`OrtValue` and `IOBinding`. Values are always in main memory, whatever device computes with them."""
+"""`OrtValue` and `IOBinding`. Values are in main memory, unless they were bound by an address on a GPU."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conrod.compat.declarations import tensor_type
+from conrod.compat.devices import is_available
 from conrod.compat.onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from conrod.ir import Array, DType
 from conrod.runtime.arguments import as_array, format_shape
 
 if TYPE_CHECKING:
     from conrod.compat.onnxruntime.session import InferenceSession
+    from conrod.devices.dlpack import AtAddress
 
 
 class OrtValue:
@@ -47,28 +49,26 @@ class OrtValue:
         return cls.ortvalue_from_numpy(as_array("the value", data))
 
     def numpy(self) -> Array:
-        if not isinstance(self._content, np.ndarray):
-            raise InvalidArgument("the value is not a tensor")
-        return self._content
+        return self._tensor()
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def data_type(self) -> str:
         if isinstance(self._content, list) and self._content:
             return f"seq({tensor_type(self._content[0].dtype)})"
-        return tensor_type(self.numpy().dtype)
+        return tensor_type(self._tensor().dtype)
 
     def element_type(self) -> int:
         from conrod.frontends.onnx.tensors import code_of
 
-        return code_of(DType.of(self.numpy().dtype))
+        return code_of(DType.of(self._tensor().dtype))
 
     def data_ptr(self) -> int:
         return int(self.numpy().ctypes.data)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self._tensor().nbytes
 
     def device_name(self) -> str:
         return "cpu"
@@ -86,10 +86,10 @@ class OrtValue:
         return False
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        new, old = np.asarray(data), self.numpy()
+        new, old = np.asarray(data), self._tensor()
         if (new.dtype, new.size) != (old.dtype, old.size):
             raise InvalidArgument(f"the value has {old.size} elements of {old.dtype}, not {new.size} of {new.dtype}")
-        old[...] = new.reshape(old.shape)
+        self._overwrite(new.reshape(old.shape))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
@@ -100,6 +100,34 @@ class OrtValue:
     def __dlpack_device__(self) -> Any:
         return self.numpy().__dlpack_device__()
 
+    def _tensor(self) -> Array:
+        if not isinstance(self._content, np.ndarray):
+            raise InvalidArgument("the value is not a tensor")
+        return self._content
+
+    def _overwrite(self, array: Array) -> None:
+        self._tensor()[...] = array
+
+
+class _CudaValue(OrtValue):
+    """What it gives as an array is a copy."""
+
+    def __init__(self, tensor: AtAddress) -> None:
+        super().__init__(np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape))  # For its type and shape.
+        self.tensor = tensor
+
+    def numpy(self) -> Array:
+        return self.tensor.read()
+
+    def data_ptr(self) -> int:
+        return self.tensor.address
+
+    def device_name(self) -> str:
+        return "cuda"
+
+    def _overwrite(self, array: Array) -> None:
+        self.tensor.write(array)
+
 
 class IOBinding:
     """Inputs, and places for outputs, that stay from run to run. Bound memory is read and written in place."""
@@ -107,7 +135,7 @@ class IOBinding:
     def __init__(self, session: InferenceSession) -> None:
         self._input_names = [each.name for each in (*session.get_inputs(), *session.get_overridable_initializers())]
         self._inputs: dict[str, Any] = {}
-        self._buffers: dict[str, Array | None] = {}  # None where each run makes the output anew.
+        self._buffers: dict[str, OrtValue | None] = {}  # None where each run makes the output anew.
         self._outputs: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -118,7 +146,7 @@ class IOBinding:
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
     ) -> None:
-        self.bind_cpu_input(name, _at_address(device_type, element_type, shape, buffer_ptr))
+        self.bind_cpu_input(name, _at_address(device_type, device_id, element_type, shape, buffer_ptr))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue)
@@ -137,10 +165,12 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise InvalidArgument(f"the buffer for output {name!r} needs its element_type and its shape")
         else:
-            self.bind_ortvalue_output(name, OrtValue(_at_address(device_type, element_type, shape, buffer_ptr)))
+            self.bind_ortvalue_output(name, _at_address(device_type, device_id, element_type, shape, buffer_ptr))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._buffers[name], self._outputs[name] = ortvalue.numpy(), ortvalue
+        if not ortvalue.is_tensor():
+            raise InvalidArgument(f"the value for output {name!r} is not a tensor")
+        self._buffers[name] = self._outputs[name] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
@@ -161,16 +191,24 @@ class IOBinding:
 
     synchronize_outputs = synchronize_inputs
 
-    def _writable_in_place(self) -> dict[str, Array]:
-        """An output that overlaps an input, as a state that is fed back does, is copied there after the run."""
-        inputs = [each for each in map(unwrapped, self._inputs.values()) if isinstance(each, np.ndarray)]
-        return {
-            name: buffer
-            for name, buffer in self._buffers.items()
-            if buffer is not None and not any(np.may_share_memory(buffer, each) for each in inputs)
-        }
+    def _arguments(self, device: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The inputs for a model on this device, and the buffers that it may write in place.
 
-    def _receive(self, results: Sequence[Any], written: dict[str, Array]) -> None:
+        An output that overlaps an input, as a state that is fed back does, is copied there after the run.
+        """
+        inputs = {name: _lent(value, device) or unwrapped(value) for name, value in self._inputs.items()}
+        arrays = [each for each in inputs.values() if isinstance(each, np.ndarray)]
+        on_gpu = [each.tensor.borrowed for each in self._inputs.values() if _lent(each, device)]
+        into: dict[str, Any] = {}
+        for name, value in self._buffers.items():
+            array = value.numpy() if value and value.device_name() == "cpu" else None
+            if array is not None and not any(np.may_share_memory(array, each) for each in arrays):
+                into[name] = array
+            elif (tensor := _lent(value, device)) and not any(map(tensor.borrowed.overlaps, on_gpu)):
+                into[name] = tensor
+        return inputs, into
+
+    def _receive(self, results: Sequence[Any], written: dict[str, Any]) -> None:
         for (name, buffer), result in zip(self._buffers.items(), results, strict=True):
             if buffer is None:
                 self._outputs[name] = OrtValue(result)
@@ -179,7 +217,14 @@ class IOBinding:
 
 
 def unwrapped(value: Any) -> Any:
-    return value._content if isinstance(value, OrtValue) else value
+    if isinstance(value, OrtValue):
+        return value.numpy() if value.is_tensor() else value._content
+    return value
+
+
+def _lent(value: Any, device: str) -> AtAddress | None:
+    """The tensor, if it is on this GPU."""
+    return value.tensor if isinstance(value, _CudaValue) and device == f"cuda:{value.tensor.number}" else None
 
 
 def _dtype(element_type: Any) -> np.dtype[Any]:
@@ -192,13 +237,17 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
     return dtype_of(element_type).numpy
 
 
-def _at_address(device_type: str, element_type: Any, shape: Sequence[int], address: int) -> Array:
+def _at_address(device_type: str, number: int, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
     dtype, count = _dtype(element_type), math.prod(shape)
-    if device_type != "cpu":
-        raise InvalidArgument(f"only main memory can be bound by its address, and not that of {device_type!r}")
+    if device_type != "cpu" and not (device_type == "cuda" and is_available(f"cuda:{number}")):
+        raise InvalidArgument(f"nothing can be bound on {device_type}:{number}, as there is no such device")
     if dtype.hasobject or min(shape, default=0) < 0 or (count and address <= 0):
         raise InvalidArgument(f"there can be no {dtype}{format_shape(shape)} at the address {address:#x}")
     if not count:
-        return np.empty(shape, dtype)
+        return OrtValue(np.empty(shape, dtype))
+    if device_type == "cuda":
+        from conrod.devices.dlpack import AtAddress
+
+        return _CudaValue(AtAddress(number, address, dtype, tuple(map(int, shape))))
     memory = (ctypes.c_byte * (count * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+    return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
