@@ -93,6 +93,7 @@ def test_only_the_kernels_that_touch_moved_tensors_leave_the_graph(library, queu
     assert [run(number, timeout=600) for number in (0, 0, 5)] == [alone, whole, in_pieces]
     with pytest.raises(conrod.Cancelled):
         run(0, timeout=0)
+    assert [run(5) for _ in range(16)][-1] == whole
 
 
 def test_runs_are_kept_while_their_launches_are_few(queued, monkeypatch):
@@ -204,6 +205,25 @@ def test_onnx_runtimes_binding_takes_their_addresses(library, crossings, provide
     binding.bind_input("x", "cuda", 0, np.int32, x.shape, lent_x.address)
     with pytest.raises(conrod.InputError, match="must have type float32, but has type int32"):
         session.run_with_iobinding(binding)
+
+
+@pytest.mark.parametrize("library", ["own stream"], indirect=True)
+@pytest.mark.parametrize(
+    ("declared", "node", "count"),
+    [("float[4]", "Neg(x)", 4), ("float", "Neg(x)", 1), ("float[]", "Neg(x)", 4), ("optional(float[4])", None, 4)],
+)
+def test_any_tensor_input_may_be_bound_and_waited_for(library, declared, node, count):
+    nodes = f"y = {node}" if node else "given = OptionalGetElement(x) y = Neg(given)"
+    content = parse(f"g ({declared} x) => (float[] y) {{ {nodes} }}").SerializeToString()
+    session = ort.InferenceSession(content, providers=["CUDAExecutionProvider"])
+    x, binding = library.tensor(np.ones(count, np.float32)), session.io_binding()
+    binding.bind_input("x", "cuda", 0, np.float32, x.shape, x.address)
+    binding.bind_output("y")
+    for value in (3, 7):
+        library.fill(x, np.full(count, value, np.float32))
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+        assert binding.copy_outputs_to_cpu()[0].ravel().tolist() == [-value] * count
 
 
 @pytest.fixture

@@ -344,10 +344,7 @@ class Model:
             arrays = [self._as_input(name, dtype, inputs[name]) for name, dtype in types.items()]
             shapes = [array.shape for array in arrays]
         else:
-            arrays = [
-                self._as_input(x.name, x.dtype, value) if x.name in self._numeric else as_value(x, value)
-                for x, value in zip(self.inputs, map(inputs.get, types), strict=True)
-            ]
+            arrays = [self._as_value(spec, inputs.get(spec.name)) for spec in self.inputs]
             shapes = [array.shape for name, array in zip(types, arrays, strict=True) if name in self._ranked]
         latest = self._latest
         if latest is None or latest[0] != shapes:
@@ -356,6 +353,15 @@ class Model:
             if self._catalogue is None:  # Closed meanwhile.
                 self._latest = None
         return latest[1], arrays, shapes
+
+    def _as_value(self, spec: TensorSpec, value: Any) -> Any:
+        if spec.name in self._numeric:
+            return self._as_input(spec.name, spec.dtype, value)
+        if self._device:
+            from conrod.devices import dlpack
+
+            value = dlpack.in_main_memory(self._device, spec.name, spec.dtype, value)
+        return as_value(spec, value)
 
     def _run_staged(
         self, variants: Variants, inputs: list[Any], buffers: list[object | None] | None, request: Request

@@ -61,8 +61,8 @@ class LenientModel:
             raise InputError(f"the inputs must be a dict of arrays by name, but they are a {type(feeds).__name__}")
         converted = {name: self._typed(name, unwrap(value) if unwrap else value) for name, value in feeds.items()}
         for name in self._scalars:
-            if isinstance(array := converted.get(name), np.ndarray) and array.shape == (1,):
-                converted[name] = array.reshape(())
+            if hasattr(tensor := converted.get(name, ()), "reshape") and tensor.shape == (1,):
+                converted[name] = tensor.reshape(())
         return converted
 
     def _typed(self, name: str, value: Any) -> Any:

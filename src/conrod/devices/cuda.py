@@ -184,6 +184,10 @@ class Cuda(Examinable):
     def finish(self) -> None:
         _check(cu.cuStreamSynchronize(self._stream))
 
+    def finish_everyones(self) -> None:
+        """Waits for the streams of other libraries too."""
+        _check(cu.cuCtxSynchronize())
+
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """As one graph."""
 

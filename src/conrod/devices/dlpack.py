@@ -7,8 +7,8 @@ import functools
 import math
 import struct
 import sys
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from conrod.errors import DeviceError, InputError
 from conrod.ir import Array, DType
 from conrod.runtime import arguments
 from conrod.runtime.arguments import format_shape
+
+if TYPE_CHECKING:
+    from conrod.devices.cuda import Cuda
 
 _CUDA, _CUDA_MANAGED = 2, 13
 _LEGACY_STREAM = 1
@@ -69,12 +72,19 @@ class AtAddress:
     def borrowed(self) -> Borrowed:
         return Borrowed(self.address, self.shape, math.prod(self.shape) * self.dtype.itemsize, self, None)
 
+    @property
+    def device(self) -> Cuda:
+        return cast("Cuda", open_device(f"cuda:{self.number}"))
+
+    def reshape(self, shape: tuple[int, ...]) -> AtAddress:
+        return replace(self, shape=shape)
+
     def read(self) -> Array:
-        array: Array = fetch(open_device(f"cuda:{self.number}"), self.borrowed, self.dtype)
+        array: Array = fetch(self.device, self.borrowed, self.dtype)
         return array
 
     def write(self, array: Array) -> None:
-        put(open_device(f"cuda:{self.number}"), self.borrowed, array)
+        put(self.device, self.borrowed, array)
 
 
 def borrow(device: Device, what: str, dtype: np.dtype[Any], value: Any) -> Borrowed | None:
@@ -135,6 +145,11 @@ def _torch_type(dtype: np.dtype[Any]) -> Any:
 
 def as_input(device: Device, name: str, dtype: np.dtype[Any], value: Any) -> Array | Borrowed:
     return borrow(device, f"input {name!r}", dtype, value) or arguments.as_input(name, dtype, value)
+
+
+def in_main_memory(device: Device, name: str, dtype: np.dtype[Any], value: Any) -> Any:
+    """An input that cannot be used in place. Anything but a tensor on the device is left as it is."""
+    return fetch(device, borrow(device, f"input {name!r}", dtype, value) or value, dtype)
 
 
 def fetch(device: Device, value: Any, dtype: np.dtype[Any]) -> Any:

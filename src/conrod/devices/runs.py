@@ -16,6 +16,7 @@ from conrod.plan.plan import Place, Plan, Step
 
 _ALIGNMENT = 256  # Of the tensors that are copied in and out.
 _MOST_RECORDINGS = 4  # Of a whole run. A library's allocator tends to alternate among a few addresses.
+_FIRST_RENEWAL = 16  # After so many runs that had no room for theirs, and at each later power of two.
 
 _T = TypeVar("_T")
 Whereabouts: TypeAlias = tuple[int, ...]
@@ -44,6 +45,7 @@ class Run:
         self.recordings: dict[Whereabouts, Callable[[], None]] = {}
         self._recorded: list[Launch] = []  # They keep their memory alive, so that no other takes its whereabouts.
         self.is_brief = False  # Whether it has been seen to be.
+        self._refusals = 0
         self._uses = uses  # By launch.
         self._lately: deque[Whereabouts] = deque(maxlen=2 * _MOST_RECORDINGS)
         self._pieces: list[int | Callable[[], None]] = []
@@ -64,7 +66,7 @@ class Run:
 
     def queue(self, device: Device, whereabouts: Whereabouts) -> None:
         """For whereabouts that have no recording, after `move`."""
-        if self.launches and whereabouts in self._lately and len(self.recordings) < _MOST_RECORDINGS:
+        if self.launches and whereabouts in self._lately and self._has_room():
             self.recordings[whereabouts] = self._record(device, self.launches)
             self.recordings[whereabouts]()
             return
@@ -76,6 +78,15 @@ class Run:
                 device.launch(self.launches[piece])
             else:
                 piece()
+
+    def _has_room(self) -> bool:
+        """For another recording. Those of old places give way, ever more seldom, in case they are still in use."""
+        if len(self.recordings) == _MOST_RECORDINGS:
+            self._refusals += 1
+            if self._refusals < _FIRST_RENEWAL or self._refusals.bit_count() > 1:
+                return False
+            self.recordings, self._pieces, self._recorded = {}, [], []
+        return True
 
     def _cut(self, device: Device) -> list[int | Callable[[], None]]:
         pieces: list[int | Callable[[], None]] = []

@@ -46,6 +46,7 @@ class _Configuration(ctypes.Structure):
 class _Context:
     def __init__(self, capability, local_bytes):
         self.capability, self.local_bytes = capability, local_bytes
+        self.streams = []
         self.legacy = Stream(self, blocks=False)
 
 
@@ -303,6 +304,12 @@ def cuStreamCreate(stream, flags):
 @_call()
 def cuStreamSynchronize(stream):
     _stream(stream).synchronise()
+
+
+@_call()
+def cuCtxSynchronize():
+    for stream in _current().streams:
+        stream.synchronise()
 
 
 @_call(c_uint64, c_uint)

@@ -22,6 +22,7 @@ class Stream:
     def __init__(self, context, *, blocks):
         self.context, self.last, self.captured = context, Work(None, []), None
         self.awaited = [context.legacy] if blocks else []
+        context.streams.append(self)
         if blocks:
             context.legacy.awaited.append(self)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -187,9 +187,10 @@ class IOBinding:
         self._outputs.clear()
 
     def synchronize_inputs(self) -> None:
-        """No work is ever left pending."""
+        _await_gpus(self._inputs.values())
 
-    synchronize_outputs = synchronize_inputs
+    def synchronize_outputs(self) -> None:
+        _await_gpus(self._buffers.values())
 
     def _arguments(self, device: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """The inputs for a model on this device, and the buffers that it may write in place.
@@ -220,6 +221,13 @@ def unwrapped(value: Any) -> Any:
     if isinstance(value, OrtValue):
         return value.numpy() if value.is_tensor() else value._content
     return value
+
+
+def _await_gpus(values: Iterable[Any]) -> None:
+    """Conrod leaves no work pending, but the caller's own streams may."""
+    for device in {value.tensor.device for value in values if isinstance(value, _CudaValue)}:
+        with device.turn():
+            device.finish_everyones()
 
 
 def _lent(value: Any, device: str) -> AtAddress | None:
