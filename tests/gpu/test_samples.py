@@ -22,7 +22,7 @@ def on_the_device(device, monkeypatch):
 
 
 def test_drawn_graphs_agree_with_the_reference(on_the_device):
-    assert not faults("compiled", range(3000, 3100) if FULL else (3000, 3003, 3006, 3010))
+    assert not faults("compiled", range(3000, 3100) if FULL else (3000, 3003, 3006, 3010, 5012, 6030))
 
 
 @as_documented
@@ -33,14 +33,27 @@ def test_node_tests_pass(on_the_device):
     assert {name: outcome for name, outcome in outcomes.items() if not outcome.passed} == {}
 
 
+def error_of(name, **options):
+    """Against the CPU, for a model of the benchmark set."""
+    if not (model := BenchmarkModel(name)).is_built:
+        pytest.skip("the model has not been built: run python -m benchmarks.models")
+    inputs = dict(np.load(model.inputs_path))
+    actual = conrod.compile(model.path, cpu_fallback=False, **options).run(inputs)
+    expected = conrod.compile(model.path).run(inputs)
+    print(name, options, error := np.max([relative_error(actual[output], expected[output]) for output in expected]))
+    return error
+
+
 @pytest.mark.skipif(not FULL, reason="it takes minutes")
 @pytest.mark.parametrize("name", FIRST_SET)
 def test_the_benchmark_set_agrees_with_the_cpu(device, name):
-    if not (model := BenchmarkModel(name)).is_built:
-        pytest.skip("the model has not been built: run python -m benchmarks.models")
     if devices.is_emulated(device):
         pytest.skip("the emulator would take hours")
-    inputs = dict(np.load(model.inputs_path))
-    actual = conrod.compile(model.path, device=device, cpu_fallback=False).run(inputs)
-    for output, expected in conrod.compile(model.path).run(inputs).items():
-        assert relative_error(actual[output], expected) < 1e-4
+    assert error_of(name, device=device) < 1e-4
+
+
+@pytest.mark.skipif(not FULL, reason="it takes minutes")
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("name", FIRST_SET)
+def test_the_benchmark_set_is_close_on_tensor_cores(device, name):
+    assert error_of(name, device=device, precision="float16") < 8 * 2**-10

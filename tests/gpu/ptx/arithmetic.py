@@ -39,6 +39,8 @@ class Meaning(NamedTuple):
 def meaning(opcode):
     """None for an instruction that is more than arithmetic."""
     name, *words = opcode.split(".")
+    if name != "cvt" and opcode.endswith("16x2"):
+        return _in_pairs(meaning(opcode.removesuffix("x2")))
     types = [word for word in words if word in TYPES]
     modifiers = [word for word in words if word not in TYPES and word not in ("rn", "ftz", "approx")]
     if not types:
@@ -48,8 +50,6 @@ def meaning(opcode):
         found = Meaning(_conversion(*types, *modifiers), (kind, kind))
     elif name == "setp":
         found = Meaning(_comparison(*modifiers), (kind, kind))
-    elif opcode == "fma.rn.f16x2":
-        found = Meaning(_fma_of_halves, (WORD,) * 3)
     elif (key := ".".join([name, *modifiers])) in _FUNCTIONS:
         special = {
             "selp": (kind, kind, PREDICATE),
@@ -62,6 +62,14 @@ def meaning(opcode):
     if "ftz" not in words:
         return found
     return found._replace(function=lambda *operands: _flushed(found.function(*map(_flushed, operands))))
+
+
+def _in_pairs(single):
+    def function(*words):
+        halves = (np.ascontiguousarray(x).view(single.operand_types[0]) for x in np.broadcast_arrays(*words))
+        return single.function(*halves).view(WORD)
+
+    return single and Meaning(function, (WORD,) * 3)
 
 
 def _flushed(x):
@@ -116,10 +124,6 @@ def _fma(a, b, c):
     lost = upper_a * upper_b - product + upper_a * lower_b + lower_a * upper_b + lower_a * lower_b
     total, error = _sum_and_error(product, c)
     return np.where(np.isfinite(lost + error) & (lost + error != 0), total + (error + lost), total)
-
-
-def _fma_of_halves(*words):
-    return _fma(*(np.ascontiguousarray(x).view(np.float16) for x in np.broadcast_arrays(*words))).view(WORD)
 
 
 def _wide_product(a, b):

@@ -6,14 +6,16 @@ class Work:
         self.action, self.after = action, after
 
     def complete(self):
-        pending = [self]
+        """After a failure the rest is dropped, as the memory that it uses may be gone by the next wait."""
+        pending, actions = [self], []
         while pending:
             if (work := pending[-1]).after:
                 pending.append(work.after.pop())
             else:
-                action, work.action = pending.pop().action, None
-                if action:
-                    action()
+                actions.append(pending.pop().action)
+                work.action = None
+        for action in filter(None, actions):
+            action()
 
 
 class Stream:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from conrod.hardware import Gpu
 from conrod.solvers.gpu.kernel import Schedule, device_of
 from conrod.solvers.interface import Layer, Offer, Operand, Target
@@ -17,7 +19,9 @@ def streaming_cycles(gpu: Gpu, nbytes: int) -> float:
 def streaming_offer(schedule: Schedule, layer: Layer, target: Target, need: Need = ANY) -> Offer:
     """For a kernel that takes the layer's own operands, and is bound by moving them."""
     values = (*layer.inputs, *layer.extras)
-    moved = schedule.bytes_moved([value.type.nbytes for value in (*values, layer.output)])
+    moved = schedule.bytes_moved(
+        [math.prod(map(target.estimate, x.shape)) * x.dtype.itemsize for x in (*values, layer.output)]
+    )
     return Offer(
         schedule, streaming_cycles(device_of(target), target.estimate(moved)), lambda _: [*map(Operand, values)], need
     )
