@@ -454,7 +454,7 @@ def attention():
     def mask(*shape, hidden=-np.inf, blind_row=False, **options):
         def values(rng, shape):
             added = np.where(rng.random(shape) < 0.4, hidden, rng.standard_normal(shape))
-            added[..., -1] = 0
+            added[..., -1:] = 0
             if blind_row:
                 added[..., 0, :] = hidden
             return added
