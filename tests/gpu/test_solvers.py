@@ -26,7 +26,11 @@ _MOST_EMULATED = 1000  # In a full run, where all would take hours.
 
 def affordable(cases, name):
     """The emulator takes many seconds over a deep sum, and over every tiling of a product without tensor cores."""
-    slow = "large|long|wide-depthwise|depthwise-gaps" if FULL else "large|long|deep|cores-(even|wide|conv|attention).*float32"
+    slow = (
+        "large|long|wide-depthwise|depthwise-gaps"
+        if FULL
+        else "large|long|deep|cores-(even|wide|conv|attention).*float32"
+    )
     if name not in devices.EMULATED:
         return cases
     quick = [case for case in cases if not re.search(slow, case.name)]
