@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -252,3 +253,22 @@ def test_a_files_signature_follows_its_changes(data_file):
         file.write(b"!")
         after = system.file_signature(file.fileno())
     assert (after.inode, after.size) == (data_file.stat().st_ino, before.size + 1)
+
+
+def test_processes_take_turns_until_one_ends_or_patience_does():
+    name = f"test {os.getpid()}"
+    script = f"from conrod import system\nwith system.taking_turns({name!r}, 60):\n print(flush=True); input()"
+    has_entered = threading.Event()
+
+    def enter(patience_seconds):
+        with system.taking_turns(name, patience_seconds):
+            has_entered.set()
+
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        enter(0.01)
+        has_entered.clear()
+        threading.Thread(target=enter, args=(600,), daemon=True).start()
+        assert not has_entered.wait(0.2)
+        holder.kill()
+    assert has_entered.wait(60)

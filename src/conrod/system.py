@@ -1,13 +1,15 @@
 """Every call to the operating system that is not portable Python. This is the Linux port."""
 
 import ctypes
+import errno
 import functools
 import mmap
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ _PROC = Path("/proc")
 _CPUS = Path("/sys/devices/system/cpu")
 _MAP_FIXED = 0x10
 _PR_SET_PDEATHSIG = 1
+_POLL_SECONDS = 0.005
 _LARGE_ALLOCATION_BYTES = 64 << 20  # Below this, reading the limits costs more than the mapping does.
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -385,6 +388,29 @@ def _status_bytes(pid: int, field: str) -> int:
         if line.startswith(field):
             return int(line.split()[1]) << 10
     raise ProcessLookupError(f"process {pid} is not running")
+
+
+@contextmanager
+def taking_turns(name: str, patience_seconds: float) -> Iterator[None]:
+    """With this user's other threads and processes that give the same name. After too long a wait, it goes ahead.
+
+    The lock is an abstract address, on which nothing listens. It leaves no file, and ends with its process.
+    """
+    import socket  # Late, as few programs need it.
+
+    deadline = time.monotonic() + patience_seconds
+    with ExitStack() as held:
+        while time.monotonic() < deadline:
+            try:
+                lock = held.enter_context(socket.socket(socket.AF_UNIX))
+                lock.bind(f"\0conrod {os.geteuid()} {name}")
+                break
+            except OSError as error:
+                held.close()
+                if error.errno != errno.EADDRINUSE:
+                    break
+                time.sleep(_POLL_SECONDS)
+        yield
 
 
 # Files

@@ -208,7 +208,9 @@ def test_a_tensor_in_the_wrong_place_is_not_blamed_on_its_reader(verify, monkeyp
 
 def test_stages_that_are_joined_wrongly_are_not_taken_for_rounding(verify, monkeypatch):
     right = staged.StagedRun._launch
-    monkeypatch.setattr(staged.StagedRun, "_launch", lambda *arguments: [each[::-1].copy() for each in right(*arguments)])
+    monkeypatch.setattr(
+        staged.StagedRun, "_launch", lambda *arguments: [each[::-1].copy() for each in right(*arguments)]
+    )
     assert_blames(verify(DYNAMIC["sizes in data"], "--json"), "plan", "stages", "y")
 
 

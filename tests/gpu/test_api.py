@@ -282,9 +282,21 @@ def test_a_program_binary_is_cached_and_may_be_stale(opencl, tmp_path, monkeypat
     code = conrod.devices.KernelCode(name="k", text="kernel void k() {}", threads=1, local_bytes=0, cluster=1)
     for _ in range(2):
         opencl.build(code)
-    monkeypatch.setattr("conrod.store.Cache.get", lambda *key: b"from another driver")
-    opencl.build(code)
-    assert is_from_source == [True, False, False, True]
+    for stored in (b"from another driver", b"poclbin\0 without its bitcode"):
+        monkeypatch.setattr("conrod.store.Cache.get", lambda *key, stored=stored: stored)
+        opencl.build(code)
+    assert is_from_source == [True, False, False, True, True]
+
+
+def test_builds_of_one_kernel_take_turns_so_that_it_is_compiled_once(opencl, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONROD_CACHE", str(tmp_path))
+    stored, put = [], conrod.store.Cache.put
+    monkeypatch.setattr(conrod.store.Cache, "put", lambda *arguments: stored.append(put(*arguments)))
+    text = "kernel void k(global int *x) { x[0] = 7; }"
+    code = conrod.devices.KernelCode(name="k", text=text, threads=1, local_bytes=0, cluster=1)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(opencl.build, [code] * 4))
+    assert stored == [True]
 
 
 @pytest.mark.parametrize(

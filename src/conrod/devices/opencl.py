@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from conrod import system
 from conrod.devices.claims import Claims, Examinable
 from conrod.devices.interface import Address, Launch
 from conrod.errors import DeviceError
@@ -24,6 +25,7 @@ except ImportError as error:
 
 _CACHE_KIND = "kernel"
 _MOST_GROUP_THREADS = 256  # Devices claim more than they can give a kernel with many registers.
+_LONGEST_BUILD_SECONDS = 30
 _LEAST_MHZ = 50  # Some drivers claim a token clock.
 _WARP_QUERIES = {"cl_nv_device_attribute_query": "warp_size_nv", "cl_amd_device_attribute_query": "wavefront_width_amd"}
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
@@ -71,10 +73,15 @@ class OpenCl(Examinable):
         super().__init__(description)
 
     def build(self, code: KernelCode) -> _Kernel:
-        device, cache = self._device, Cache()
+        """PoCL removes a file of its own cache to rewrite it, which breaks a build of the same kernel elsewhere."""
         digest = hashlib.sha256(code.text.encode()).hexdigest()
+        with system.taking_turns(digest, _LONGEST_BUILD_SECONDS):
+            return self._build(code, digest)
+
+    def _build(self, code: KernelCode, digest: str) -> _Kernel:
+        device, cache = self._device, Cache()
         key = f"{device.platform.version} {device.name} {device.driver_version} {self._options} {digest}"
-        if binary := cache.get(_CACHE_KIND, key):
+        if (binary := cache.get(_CACHE_KIND, key)) and _is_whole(binary):
             with suppress(cl.Error):  # The source is still there to fall back on.
                 return self._kernel(cl.Program(self._context, [device], [binary]).build(self._options), code)
         with _reporting(f"build the kernel {code.name}"):
@@ -161,6 +168,11 @@ class OpenCl(Examinable):
     def _enqueue(self, queue: Any, launch: Launch) -> Any:
         with _reporting("run a kernel"):
             return cl.enqueue_nd_range_kernel(queue, *_prepared(launch.kernel.handle, launch))
+
+
+def _is_whole(binary: bytes) -> bool:
+    """PoCL gives one without its bitcode if that file is missing, and ends the process that loads it."""
+    return not binary.startswith(b"poclbin") or b"/program.bc" in binary
 
 
 def _prepared(kernel: Any, launch: Launch) -> tuple[Any, tuple[int], tuple[int]]:
