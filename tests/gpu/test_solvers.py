@@ -26,14 +26,10 @@ _MOST_EMULATED = 1000  # In a full run, where all would take hours.
 
 def affordable(cases, name):
     """The emulator takes many seconds over a deep sum, and over every tiling of a product without tensor cores."""
-    slow = (
-        "large|long|wide-depthwise|depthwise-gaps"
-        if FULL
-        else "large|long|deep|cores-(even|wide|conv|attention).*float32"
-    )
     if name not in devices.EMULATED:
         return cases
-    quick = [case for case in cases if not re.search(slow, case.name)]
+    slow = "wide-depthwise|depthwise-gaps" if FULL else "deep|cores-(even|wide|conv|attention).*float32"
+    quick = [case for case in cases if not re.search(f"large|long|{slow}", case.name)]
     return random.Random(name).sample(quick, _MOST_EMULATED) if FULL and len(quick) > _MOST_EMULATED else quick
 
 

@@ -51,9 +51,6 @@ class _Context:
 
 
 def address_of(name):
-    """Those that CONROD_TEST_IDLE_CALLS names do nothing, at C's speed."""
-    if name in os.environ.get("CONROD_TEST_IDLE_CALLS", "").split():
-        return ctypes.cast(ctypes.CDLL("libcuda.so.1").succeed, ctypes.c_void_p).value
     return ctypes.cast(_calls.get(name), ctypes.c_void_p).value or 0
 
 

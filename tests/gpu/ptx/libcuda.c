@@ -20,6 +20,3 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
     PyGILState_Release(state);
     return 0;
 }
-
-/* Stands for the calls of a run, when only the caller's own time is measured. */
-int succeed(void) { return 0; }
